@@ -21,7 +21,11 @@ pub mod state;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 
-#[cfg(all(feature = "allocator", target_family = "wasm", not(target_feature = "atomics")))]
+// Not under WASI, where libc shares the job of freeing what the host hands over, and knows only its own allocator.
+#[cfg(any(
+    test,
+    all(feature = "allocator", target_arch = "wasm32", target_os = "unknown", not(target_feature = "atomics"))
+))]
 mod allocator;
 mod bindings;
 mod event;
@@ -62,6 +66,10 @@ pub use serde_json::{self, json};
 /// Beside a function `NAME` it defines `run_NAME(Event) -> Outcome`, for tests that start from a raw event.
 ///
 pub use sandpost_sdk_macros::handler;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Guide;
 
 /// What the macros expand to. Not a public interface.
 #[doc(hidden)]

@@ -11,12 +11,12 @@ pub fn glue(function: &ItemFn) -> Result<TokenStream> {
     let (visibility, name) = (&function.vis, &signature.ident);
     let runner = format_ident!("run_{}", name);
     let summary = format!("Calls `{name}` as the host would: from the raw event to the outcome.");
-    // Hygienic, so that it cannot hide a handler that is itself named `event`.
+    // Hygienic, so that it cannot hide a handler that is itself named `input`.
     let event = Ident::new("input", Span::mixed_site());
     let alone = signature.inputs.len() == 1;
     let arguments = signature.inputs.iter().map(|input| argument(input, &event, alone)).collect::<Result<Vec<_>>>()?;
     let call = quote_spanned!(signature.output.span()=>
-        ::sandpost_sdk::IntoOutcome::into_outcome(self::#name(#(#arguments),*))
+        ::sandpost_sdk::IntoOutcome::into_outcome(#name(#(#arguments),*))
     );
     Ok(quote! {
         #[doc = #summary]
