@@ -1,0 +1,41 @@
+//! Finds or installs the tools that tasks need, without root: one file a tool, and the package sources here.
+
+pub mod nats;
+pub mod rust;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::command::{Run, on_path};
+
+/// Installs conda-forge's `packages` into `prefix`.
+fn from_conda_forge(packages: &[String], prefix: &Path) -> Result<()> {
+    let micromamba = on_path("micromamba").context("micromamba is not installed")?;
+    eprintln!("Installing {} from conda-forge into {}", packages.join(" and "), prefix.display());
+    let options = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+    Command::new(micromamba).args(options).arg(prefix).args(packages).run()
+}
+
+/// Unpacks the system's `package`, but not its dependencies, into `prefix`, which appears whole or not at all.
+fn from_apt(package: &str, prefix: &Path) -> Result<()> {
+    let apt_get = on_path("apt-get").context("apt-get is not installed")?;
+    eprintln!("Unpacking the system's {package} package into {}", prefix.display());
+    let cache = prefix.parent().context("the cache folder has no parent")?;
+    fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let scratch = tempfile::tempdir_in(cache)?;
+    let [lists, download, unpacked] = ["lists", "download", "unpacked"].map(|name| scratch.path().join(name));
+    fs::create_dir_all(lists.join("partial"))?;
+    fs::create_dir(&download)?;
+
+    // The system's package lists may be empty or stale, and only root can update them, so we fetch our own.
+    let options = [format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display())];
+    for verb in [&["update"][..], &["download", package]] {
+        Command::new(&apt_get).current_dir(&download).arg("-qq").args(&options).args(verb).run()?;
+    }
+    let archive = fs::read_dir(&download)?.next().context("apt-get downloaded nothing")??.path();
+    Command::new("dpkg").arg("-x").arg(archive).arg(&unpacked).run()?;
+    fs::rename(&unpacked, prefix).with_context(|| format!("cannot create {}", prefix.display()))
+}
