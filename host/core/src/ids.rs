@@ -1,0 +1,41 @@
+//! The ids that let a stream drop a repeat. Stored messages depend on them, so they never change.
+
+use sha2::{Digest, Sha256};
+
+/// Sequences restart when a stream is recreated, so the id holds the message's time too.
+/// It is a valid state key whenever the stream's name is.
+pub fn stored_event(stream: &str, sequence: u64, timestamp_ns: u64) -> String {
+    let (mut first, mut second) = (itoa::Buffer::new(), itoa::Buffer::new());
+    [stream, first.format(sequence), second.format(timestamp_ns)].join("-")
+}
+
+/// 128 bits of a hash over `parts`, as hex: no part can smuggle text into a header, or run into the next.
+pub fn derive(parts: &[&str]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u32).to_le_bytes());
+        hash.update(part);
+    }
+    const_hex::encode(&hash.finalize()[..16])
+}
+
+/// The SHA-256 of a file, as `sha256sum` prints it.
+pub fn content_hash(bytes: &[u8]) -> String {
+    const_hex::encode(Sha256::digest(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_what_earlier_releases_derived() {
+        assert_eq!(stored_event("ORDERS", 7, 1_700_000_000_000_000_001), "ORDERS-7-1700000000000000001");
+        assert_eq!(derive(&["shop", "price"]), "c71d72eb96cbd44feffcaeb90c73cda3");
+    }
+
+    #[test]
+    fn parts_do_not_run_into_each_other() {
+        assert_ne!(derive(&["ab", "c"]), derive(&["a", "bc"]));
+    }
+}

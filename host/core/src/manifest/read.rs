@@ -1,0 +1,129 @@
+//! Reads TOML into typed keys, going on after a mistake so that all are reported, each with its place.
+
+use std::ops::Range;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{MAX_MANIFEST_BYTES, Problem, Remark};
+use crate::text::nearest;
+
+/// Each problem costs another pass, and nobody reads past this many.
+const MAX_PROBLEMS: usize = 50;
+
+/// The keys that lead to a value, from the top of the file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KeyPath(Vec<String>);
+
+impl KeyPath {
+    pub fn new<'a>(keys: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(keys.into_iter().map(str::to_owned).collect())
+    }
+
+    pub fn of_route(path: &str) -> Self {
+        Self::new(path.split('.').flat_map(|name| ["route", name]))
+    }
+
+    pub fn join(&self, key: &str) -> Self {
+        Self::new(self.0.iter().map(String::as_str).chain([key]))
+    }
+}
+
+/// A manifest's text, parsed far enough to find places in it.
+pub struct Source<'t>(Spanned<DeTable<'t>>);
+
+impl<'t> Source<'t> {
+    pub fn parse(text: &'t str) -> Result<Self, Problem> {
+        if text.len() > MAX_MANIFEST_BYTES {
+            return Err(Problem { message: "the manifest is larger than the limit of 1 MiB".into(), span: None });
+        }
+        DeTable::parse(text).map(Self).map_err(|error| Problem { message: error.message().to_owned(), span: error.span() })
+    }
+
+    pub(super) fn table(&self) -> Spanned<DeTable<'t>> {
+        self.0.clone()
+    }
+
+    /// Places a remark at its key or, if that is not written, at the nearest table around it.
+    pub fn place(&self, remark: Remark) -> Problem {
+        Problem { span: self.find(&remark.key).0, message: remark.message }
+    }
+
+    /// Whether one of `problems` is with a key directly in the table at `path`.
+    pub(super) fn has_problem_under(&self, path: &KeyPath, problems: &[Problem]) -> bool {
+        let spans = || problems.iter().filter_map(|problem| problem.span.as_ref());
+        let table = self.find(path).1;
+        table.into_iter().flatten().any(|(key, value)| spans().any(|span| holds(key.span(), value, span)))
+    }
+
+    fn find(&self, path: &KeyPath) -> (Option<Range<usize>>, Option<&DeTable<'t>>) {
+        let (mut span, mut table) = (None, Some(self.0.get_ref()));
+        for name in &path.0 {
+            let Some((key, value)) = table.and_then(|table| table.get_key_value(name.as_str())) else { break };
+            (span, table) = (Some(key.span()), value.get_ref().as_table());
+        }
+        (span, table)
+    }
+}
+
+/// Deserialises, dropping each faulty key and trying again.
+pub(super) fn leniently<T: DeserializeOwned>(mut table: Spanned<DeTable<'_>>, problems: &mut Vec<Problem>) -> Option<T> {
+    while problems.len() < MAX_PROBLEMS {
+        let error = match T::deserialize(table.clone().into_deserializer()) {
+            Ok(spec) => return Some(spec),
+            Err(error) => error,
+        };
+        let dropped = error.span().and_then(|span| drop_key(table.get_mut(), &span));
+        // A value that could not be expanded has its problem already.
+        if !problems.iter().any(|known| known.span == error.span()) {
+            problems.push(Problem { message: reword(error.message(), dropped.as_deref()), span: error.span() });
+        }
+        dropped?;
+    }
+    None
+}
+
+/// Removes the innermost entry that `span` lies in, and returns its key.
+fn drop_key(table: &mut DeTable<'_>, span: &Range<usize>) -> Option<String> {
+    let mut tables = table.iter_mut().filter_map(|(_, value)| match value.get_mut() {
+        DeValue::Table(inner) => Some(inner),
+        _ => None,
+    });
+    if let Some(key) = tables.find_map(|inner| drop_key(inner, span)) {
+        return Some(key);
+    }
+    let key = table.iter().find(|(key, value)| holds(key.span(), value, span))?.0.get_ref().to_string();
+    table.remove(key.as_str());
+    Some(key)
+}
+
+fn holds(key: Range<usize>, value: &Spanned<DeValue<'_>>, span: &Range<usize>) -> bool {
+    [key, value.span()].iter().any(|outer| outer.start <= span.start && span.end <= outer.end)
+}
+
+/// Puts serde's messages in the manifest's terms.
+fn reword(message: &str, key: Option<&str>) -> String {
+    let mut names = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown field") {
+        let (typed, valid) = (key.unwrap_or_default(), names.skip(1).collect::<Vec<_>>());
+        return match nearest(typed, valid.iter().copied()) {
+            Some(guess) => format!("unknown key `{typed}`; did you mean `{guess}`?"),
+            None => format!("unknown key `{typed}`; the keys here are `{}`", valid.join("`, `")),
+        };
+    }
+    let message = match key {
+        _ if message.starts_with("unknown variant") => {
+            format!("`{}` is not one of `{}`", names.next().unwrap_or_default(), names.collect::<Vec<_>>().join("`, `"))
+        }
+        Some("steps") if message.starts_with("invalid type: sequence") => "lists nest only one level deep".to_owned(),
+        _ => message
+            .replace("a nonzero u32", "a whole number above 0")
+            .replace("a nonzero u64", "a whole number above 0")
+            .replace("sequence", "list")
+            .replace("type: map", "type: table"),
+    };
+    key.map_or(message.clone(), |key| format!("`{key}`: {message}"))
+}
