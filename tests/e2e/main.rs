@@ -1,0 +1,3 @@
+//! The end-to-end suite. It drives the binary and never imports the host's library.
+
+mod harness;

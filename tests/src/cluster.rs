@@ -1,0 +1,67 @@
+//! Three nats-servers that form one JetStream cluster.
+
+use std::time::Duration;
+
+use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::{Context, ContextBuilder};
+use futures_util::future::join_all;
+
+use crate::{Bus, Port, Server, eventually, until};
+
+/// A request that meets an election gets no answer at all, so it is soon given up and asked again.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Cluster {
+    pub nodes: Vec<Server>,
+    _route_ports: Vec<Port>,
+}
+
+impl Cluster {
+    pub const NODES: usize = 3;
+
+    /// Returns once the cluster can place a stream on all its nodes.
+    pub async fn start() -> Self {
+        let ports: Vec<Port> = (0..Self::NODES).map(|_| Port::reserve()).collect();
+        let start = |node| Server::stopped().config(&node_config(node, &ports)).started();
+        let cluster = Self { nodes: join_all((0..Self::NODES).map(start)).await, _route_ports: ports };
+        let (jetstream, probe) = (cluster.impatient().await, Self::replicated("PROBE", "probe"));
+        until("the cluster to form", async || jetstream.create_stream(probe.clone()).await.is_ok()).await;
+        cluster
+    }
+
+    /// A stream with a copy on every node.
+    pub fn replicated(name: &str, subject: &str) -> Config {
+        Config { name: name.into(), subjects: vec![subject.into()], num_replicas: Self::NODES, ..Config::default() }
+    }
+
+    /// Every node's URL, joined by commas.
+    pub fn url(&self) -> String {
+        self.nodes.iter().map(Server::url).collect::<Vec<_>>().join(",")
+    }
+
+    /// A new connection, which moves to another node when its own dies.
+    pub async fn bus(&self) -> Bus {
+        Bus::new(async_nats::connect(self.nodes.iter().map(Server::url).collect::<Vec<_>>()).await.unwrap())
+    }
+
+    /// Waits until `stream` has a leader and no copy lags, so that one node may be lost. Returns the leader's index.
+    pub async fn leader_of(&self, stream: &str) -> usize {
+        let jetstream = self.impatient().await;
+        eventually(&format!("{stream} to have a leader and current copies"), async || {
+            let peers = jetstream.get_stream(stream).await.ok()?.cached_info().cluster.clone()?;
+            let healthy = peers.replicas.iter().all(|replica| replica.current && !replica.offline);
+            peers.leader.filter(|_| healthy)?.strip_prefix("node-")?.parse().ok()
+        })
+        .await
+    }
+
+    async fn impatient(&self) -> Context {
+        ContextBuilder::new().timeout(ELECTION_TIMEOUT).build(self.bus().await.client)
+    }
+}
+
+/// The nodes do not tell clients of each other, or a client would find its way around a [`crate::Proxy`].
+fn node_config(node: usize, ports: &[Port]) -> String {
+    let (listen, routes) = (ports[node].address(), ports.iter().map(Port::nats_url).collect::<Vec<_>>());
+    format!("server_name: node-{node}\ncluster {{ name: test, listen: \"{listen}\", no_advertise: true, routes: {routes:?} }}")
+}

@@ -1,0 +1,36 @@
+//! The harness that the end-to-end tests and the benchmark drive the `sandpost` binary with.
+//!
+//! ```text
+//! let rig = Rig::new(Project::new(MANIFEST).with("echo", guest("script"))).await;
+//! let _host = rig.run().await;
+//! rig.bus.publish(Message::new("in.a", "hello")).await;
+//! assert_eq!(rig.outputs(1).await[0].text(), "hello");
+//! ```
+//!
+//! Everything panics on failure, waits on a condition for at most [`PATIENCE`], listens on
+//! loopback only, and is stopped or deleted when dropped.
+
+mod bus;
+mod command;
+mod host;
+mod message;
+mod paths;
+mod port;
+mod project;
+mod raw;
+mod rig;
+mod server;
+mod wait;
+
+pub use bus::{Bus, Subscription};
+pub use command::{Output, Sandpost};
+pub use host::Host;
+pub use message::Message;
+pub use paths::{example, guest, repository, sandpost_binary};
+pub use port::Port;
+pub use project::{Project, module_hash};
+pub use raw::RawClient;
+pub use rig::Rig;
+pub use rustix::process::Signal;
+pub use server::Server;
+pub use wait::{PATIENCE, eventually, in_time, until};

@@ -1,0 +1,49 @@
+//! Where the binary, the server and the compiled guests are.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// `SANDPOST_BIN`, or the debug build.
+pub fn sandpost_binary() -> PathBuf {
+    from_env("SANDPOST_BIN").unwrap_or_else(|| target().join("debug/sandpost"))
+}
+
+/// The module built from `tests/guests/NAME`, read from the folder `SANDPOST_GUESTS`.
+pub fn guest(name: &str) -> Vec<u8> {
+    let folder = from_env("SANDPOST_GUESTS").unwrap_or_else(|| target().join("guests/wasm32-unknown-unknown/release"));
+    read_module(&folder, &name.replace('-', "_"))
+}
+
+/// The module built from `plugins/NAME`.
+pub fn example(name: &str) -> Vec<u8> {
+    read_module(&repository().join("plugins"), name)
+}
+
+/// `NATS_SERVER`, or the one on the path. Debian puts it in `/usr/sbin`, which is on root's path only.
+pub(crate) fn server_binary() -> PathBuf {
+    let debian = Some(PathBuf::from("/usr/sbin/nats-server")).filter(|path| path.exists());
+    from_env("NATS_SERVER").or(debian).unwrap_or_else(|| "nats-server".into())
+}
+
+/// One compile cache for all tests, so that each guest is compiled once.
+pub(crate) fn cache_home() -> PathBuf {
+    target().join("test-cache")
+}
+
+fn target() -> PathBuf {
+    repository().join(from_env("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+fn from_env(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from)
+}
+
+fn read_module(folder: &Path, stem: &str) -> Vec<u8> {
+    let path = folder.join(format!("{stem}.wasm"));
+    std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}; `cargo xtask test` builds it", path.display()))
+}
