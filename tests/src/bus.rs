@@ -7,7 +7,7 @@ use async_nats::jetstream::context::PublishAckFuture;
 use async_nats::jetstream::stream::{Config, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context};
 use async_nats::{Client, Request, Subscriber};
-use futures_util::{StreamExt, stream};
+use futures_util::stream::{self, SelectAll, StreamExt};
 
 use crate::{Message, PATIENCE, in_time, until};
 
@@ -52,9 +52,17 @@ impl Bus {
 
     /// A core subscription that the server has confirmed.
     pub async fn subscribe(&self, pattern: &str) -> Subscription {
-        let subscriber = self.client.subscribe(pattern.to_owned()).await.unwrap();
+        self.subscribe_all(&[pattern]).await
+    }
+
+    /// One subscription to several patterns.
+    pub async fn subscribe_all(&self, patterns: &[&str]) -> Subscription {
+        let mut subscribers = SelectAll::new();
+        for &pattern in patterns {
+            subscribers.push(self.client.subscribe(pattern.to_owned()).await.unwrap());
+        }
         self.round_trip().await;
-        Subscription(subscriber)
+        Subscription(subscribers)
     }
 
     /// Publishes to a stream, and returns the sequence that it was stored at.
@@ -124,7 +132,7 @@ impl Bus {
     }
 }
 
-pub struct Subscription(Subscriber);
+pub struct Subscription(SelectAll<Subscriber>);
 
 impl Subscription {
     pub async fn next(&mut self) -> Message {
@@ -138,7 +146,9 @@ impl Subscription {
     /// Ends the subscription, and returns what the server had sent to it by then.
     pub async fn rest(mut self, bus: &Bus) -> Vec<Message> {
         bus.round_trip().await;
-        self.0.unsubscribe().await.unwrap();
+        for subscriber in &mut self.0 {
+            subscriber.unsubscribe().await.unwrap();
+        }
         self.0.map(Message::from).collect().await
     }
 }
