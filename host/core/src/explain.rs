@@ -46,11 +46,17 @@ fn visit<'r>(route: &'r Route, shut_by: Option<&str>, facts: &Facts<'_>, taken: 
         (true, false) => "it is a fallback, and a sibling took the event or none of its own routes does".into(),
         (false, _) => "none of its nested routes takes it".into(),
     });
-    let mut verdict =
-        Verdict { route: &route.path, matches, reason: (!matches).then_some(reason), interceptors: vec![], steps: vec![] };
+    let mut verdict = Verdict {
+        route: &route.path,
+        matches,
+        reason: (!matches).then_some(reason),
+        interceptors: vec![],
+        steps: vec![],
+    };
     if matches && route.children().is_empty() {
         verdict.interceptors = route.interceptors.iter().map(|plugin| plugin.name.as_str()).collect();
-        verdict.steps = route.stages().iter().map(|stage| stage.iter().map(|step| step.name.as_str()).collect()).collect();
+        verdict.steps =
+            route.stages().iter().map(|stage| stage.iter().map(|step| step.name.as_str()).collect()).collect();
     }
     out.push(verdict);
     route.children().iter().for_each(|child| visit(child, shut_by, facts, taken, out));

@@ -205,7 +205,9 @@ mod tests {
     #[test]
     fn numbers_behave_alike_however_they_are_written() {
         for payload in [r#"{"n":100}"#, r#"{"n":100.0}"#, r#"{"n":1e2}"#] {
-            for source in ["data.n == 100", "data.n == 100.0", "data.n > 99.5", "data.n in [100.0]", "data.n * 1.5 == 150"] {
+            for source in
+                ["data.n == 100", "data.n == 100.0", "data.n > 99.5", "data.n in [100.0]", "data.n * 1.5 == 150"]
+            {
                 assert_eq!(holds(source, payload), Ok(true), "{source} on {payload}");
             }
         }

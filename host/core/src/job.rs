@@ -128,6 +128,9 @@ impl Failed {
             branches.iter_mut().for_each(|branch| branch.revive(now_ms));
         }
         let chain = ids::derive(&[&job.progress.chain, &self.route, &self.step]);
-        Job { event: Arc::new(event), progress: Progress { generation: job.progress.generation + 1, chain, round: 0, task } }
+        Job {
+            event: Arc::new(event),
+            progress: Progress { generation: job.progress.generation + 1, chain, round: 0, task },
+        }
     }
 }

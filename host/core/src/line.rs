@@ -56,7 +56,9 @@ impl TryFrom<Line> for Post {
             (None, None, None) => Bytes::new(),
             (Some(data), None, None) => String::from(Box::<str>::from(data)).into(),
             (None, Some(text), None) => text.into(),
-            (None, None, Some(text)) => BASE64_STANDARD.decode(text).map_err(|error| format!("`base64`: {error}"))?.into(),
+            (None, None, Some(text)) => {
+                BASE64_STANDARD.decode(text).map_err(|error| format!("`base64`: {error}"))?.into()
+            }
             _ => return Err("give only one of `data`, `text` and `base64`".into()),
         };
         let mut headers = Vec::new();

@@ -214,7 +214,8 @@ mod tests {
             "[route.top]\nsubject = 'a'\nroute.typed = { type = 'x', handler = 'h' }\n\
              route.raw = { handler = 'h' }\nroute.rest = { fallback = true, handler = 'h' }",
         );
-        let (top, event) = (&manifest.subscriptions[0], Event { subject: "a".into(), payload: "?".into(), ..Event::default() });
+        let (top, event) =
+            (&manifest.subscriptions[0], Event { subject: "a".into(), payload: "?".into(), ..Event::default() });
         let matches = Matches::find(&top.route, &Facts::new(&event, &top.reads));
         assert_eq!(matches.leaves.iter().map(|leaf| &leaf.path).collect::<Vec<_>>(), ["top.raw"]);
         assert_eq!(matches.unreadable.unwrap().0.path, "top.typed");

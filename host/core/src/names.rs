@@ -8,11 +8,19 @@ pub struct Names(pub String);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue<'a> {
     /// For another attempt by the route that holds this consumer.
-    Retry { consumer: &'a str },
+    Retry {
+        consumer: &'a str,
+    },
     Delay,
-    Failed { route: &'a str },
+    Failed {
+        route: &'a str,
+    },
     /// On an ordered route, for a key in backoff.
-    Held { consumer: &'a str, key: &'a str, place: Place },
+    Held {
+        consumer: &'a str,
+        key: &'a str,
+        place: Place,
+    },
 }
 
 /// Where a held record stands among those of its key.

@@ -86,7 +86,8 @@ impl Record {
     pub fn encode(&self, names: &Names, queue: Queue<'_>, max_payload: usize) -> Encoded {
         let event = &self.job.event;
         let mut hidden = Vec::new();
-        let mut head = Post { subject: names.queue_subject(queue), headers: Vec::new(), payload: event.payload.clone() };
+        let mut head =
+            Post { subject: names.queue_subject(queue), headers: Vec::new(), payload: event.payload.clone() };
         for same_name in event.headers.chunk_by(|a, b| a.name == b.name) {
             match same_name.iter().map(shown).collect::<Option<Vec<_>>>() {
                 Some(shown) => head.headers.extend(shown),
@@ -129,7 +130,8 @@ impl Record {
         let label = Label { v: VERSION, due_ms: self.job.due_ms(), parts, body };
         // The escape reads back the same, and hides any `Nats-…` in the JSON from the server.
         let label = Header::new(RECORD, to_json(&label).replace("Nats-", "Nats\\u002d"));
-        let summary = self.failed.iter().flat_map(|failed| failed.headers(&self.job.event, (max_payload / 16).min(2048)));
+        let summary =
+            self.failed.iter().flat_map(|failed| failed.headers(&self.job.event, (max_payload / 16).min(2048)));
         summary.chain([label, Header::new(header::MESSAGE_ID, self.id(subject))]).collect()
     }
 
@@ -201,13 +203,15 @@ mod tests {
     use crate::outcome::{Failure, Kind};
 
     fn random_record(rng: &mut fastrand::Rng) -> Record {
-        let names = ["A", "a", "Nats-Msg-Id", "Nats-Rollup", "nats-x", "X-Nats-Rollup", RECORD, "Sandpost-Original-X", "a b"];
+        let names =
+            ["A", "a", "Nats-Msg-Id", "Nats-Rollup", "nats-x", "X-Nats-Rollup", RECORD, "Sandpost-Original-X", "a b"];
         let values = ["", "v", " padded ", "Nats-Expected-Stream: x", "é\r\nNats-Rollup: all", &"h".repeat(30_000)];
         let mut headers: Vec<_> =
             (0..rng.usize(..6)).map(|_| Header::new(rng.choice(names).unwrap(), rng.choice(values).unwrap())).collect();
         header::sort(&mut headers);
         let payload = (0..rng.choice([0, 10, 4096, 100_000]).unwrap()).map(|_| rng.u8(..)).collect();
-        let event = Event { id: "S-1-2".into(), subject: "a.b".into(), headers, payload, timestamp_ms: 5, sequence: Some(1) };
+        let event =
+            Event { id: "S-1-2".into(), subject: "a.b".into(), headers, payload, timestamp_ms: 5, sequence: Some(1) };
         let failure = *Failure::new(Kind::Trap, rng.choice(values).unwrap());
         let failed = Failed { route: "r".into(), consumer: "c".into(), step: "s".into(), attempts: 2, failure };
         Record { job: Job::fresh(event), failed: rng.bool().then_some(failed) }

@@ -49,10 +49,20 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// Whether a task that serves `self` can go on to serve `other`.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        fn outline(it: &Subscription) -> impl PartialEq + '_ {
+            let order = it.order_by.as_ref().map(|order_by| &order_by.source);
+            (&it.route.subject, it.delivery, &it.stream, &it.consumer, it.start, it.concurrency, order)
+        }
+        outline(self) == outline(other)
+    }
+
     /// The event's ordering key, hashed so that it fits in a subject. None on a route without order.
     pub fn order_key(&self, facts: &Facts<'_>) -> Result<Option<Key>, String> {
         let Some(order_by) = &self.order_by else { return Ok(None) };
-        let key = facts.text(order_by)?.ok_or_else(|| format!("no key for `order_by`: `{}` is missing", order_by.source))?;
+        let key =
+            facts.text(order_by)?.ok_or_else(|| format!("no key for `order_by`: `{}` is missing", order_by.source))?;
         Ok(Some(ids::derive(&[&key]).into()))
     }
 }

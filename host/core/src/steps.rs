@@ -43,10 +43,6 @@ impl Stalled {
     fn due_ms(&self) -> Option<u64> {
         if let Next::DueMs(due_ms) = self.next { Some(due_ms) } else { None }
     }
-
-    pub fn failure(&self) -> Option<&Failure> {
-        if let Next::Failed(failure) = &self.next { Some(failure) } else { None }
-    }
 }
 
 impl Branch {
@@ -66,6 +62,15 @@ impl Branch {
         self.stalled.iter().all(|stalled| route.stage_of(&stalled.step).is_some())
     }
 
+    /// Takes out each failure with its step and its number of calls, so that an entry does not hold it twice.
+    pub fn take_failures(&mut self) -> Vec<(String, u32, Failure)> {
+        let take = |stalled: &mut Stalled| match std::mem::replace(&mut stalled.next, Next::DueMs(0)) {
+            Next::Failed(failure) => Some((stalled.step.clone(), stalled.calls, *failure)),
+            Next::DueMs(_) => None,
+        };
+        self.stalled.iter_mut().filter_map(take).collect()
+    }
+
     pub fn revive(&mut self, now_ms: u64) {
         for stalled in &mut self.stalled {
             *stalled = Stalled::untried(&stalled.step, now_ms);
@@ -75,15 +80,6 @@ impl Branch {
     fn stalled(&self, step: &str) -> Option<&Stalled> {
         self.stalled.iter().find(|stalled| stalled.step == step)
     }
-}
-
-/// How a step ended.
-#[derive(Debug)]
-pub enum Ended {
-    Done,
-    /// An interceptor answered in the handler's place, which ends the route after this stage.
-    Stopped,
-    Failed(Box<Failure>),
 }
 
 /// What is left when a walk can go no further.
@@ -129,12 +125,17 @@ impl<'r> Walk<'r> {
         !listed(&self.branch.settled) && (stage >= self.resumed_at || listed(&self.branch.owed))
     }
 
-    /// Notes how a step of the present stage ended. Returns the wait before its next try, if it gets one.
-    pub fn record(&mut self, index: usize, ended: Ended, now_ms: u64, rng: &mut fastrand::Rng) -> Option<u64> {
+    /// Notes that a step of the present stage succeeded. If an interceptor `stopped` it, later stages are skipped.
+    pub fn succeed(&mut self, index: usize, stopped: bool) {
+        let step = &self.route.stages()[self.stage][index].name;
+        self.branch.stalled.retain(|stalled| stalled.step != *step);
+        self.stopped |= stopped;
+    }
+
+    /// Notes that a step of the present stage failed. Returns the wait before its next try, if it gets one.
+    pub fn fail(&mut self, index: usize, failure: Box<Failure>, now_ms: u64, rng: &mut fastrand::Rng) -> Option<u64> {
         let step = &self.route.stages()[self.stage][index].name;
         let before = self.branch.stalled.extract_if(.., |stalled| stalled.step == *step).next();
-        self.stopped |= matches!(ended, Ended::Stopped);
-        let Ended::Failed(failure) = ended else { return None };
         let mut stalled = before.filter(|before| before.calls > 0).unwrap_or_else(|| Stalled::untried(step, now_ms));
         stalled.calls += 1;
         stalled.used += u32::from(!matches!(failure.retry, Retry::AfterMs(_)));
@@ -201,6 +202,8 @@ mod tests {
     use super::*;
     use crate::{manifest::tests::parse, outcome::Kind};
 
+    type Ended = Result<bool, Box<Failure>>;
+
     /// Walks as far as it can at the end of time. Returns the steps that ran.
     fn walk(steps: &str, resumed: Option<Branch>, mut end: impl FnMut(&str) -> Ended) -> (Vec<String>, Remains) {
         let manifest = parse(&format!("route.r = {{ subject = 'a', steps = {steps}, retry.attempts = 3 }}"));
@@ -210,7 +213,10 @@ mod tests {
             for (index, _) in walk.due(u64::MAX).collect::<Vec<_>>() {
                 let step = &route.stages()[walk.stage()][index].name;
                 ran.push(step.clone());
-                walk.record(index, end(step), 0, &mut fastrand::Rng::with_seed(0));
+                match end(step) {
+                    Ok(stopped) => walk.succeed(index, stopped),
+                    Err(failure) => drop(walk.fail(index, failure, 0, &mut fastrand::Rng::with_seed(0))),
+                }
             }
             if !walk.advance() {
                 return (ran, walk.finish());
@@ -219,7 +225,7 @@ mod tests {
     }
 
     fn failing(names: &'static str) -> impl Fn(&str) -> Ended {
-        move |step| if names.contains(step) { Ended::Failed(Failure::new(Kind::Failed, "no")) } else { Ended::Done }
+        move |step| if names.contains(step) { Err(Failure::new(Kind::Failed, "no")) } else { Ok(false) }
     }
 
     #[test]
@@ -230,10 +236,10 @@ mod tests {
             while let Some(record) = records.pop() {
                 let (_, remains) = walk("['a', ['b', 'c'], 'd', ['e', 'f']]", record, |step| {
                     if rng.u8(..3) > 0 {
-                        return Ended::Failed(Failure::new(rng.choice([Kind::Trap, Kind::Hops]).unwrap(), "no"));
+                        return Err(Failure::new(rng.choice([Kind::Trap, Kind::Hops]).unwrap(), "no"));
                     }
                     succeeded += step;
-                    Ended::Done
+                    Ok(false)
                 });
                 records.extend(remains.waiting.map(Some));
                 for mut entry in remains.failed {
@@ -257,7 +263,7 @@ mod tests {
     #[test]
     fn a_stop_still_skips_later_steps_after_a_sibling_is_retried() {
         let (_, remains) =
-            walk("[['a', 'b'], 'c']", None, |step| if step == "a" { Ended::Stopped } else { failing("b")(step) });
+            walk("[['a', 'b'], 'c']", None, |step| if step == "a" { Ok(true) } else { failing("b")(step) });
         assert_eq!(walk("[['a', 'b'], 'c']", remains.waiting, failing("")).0, ["b"]);
     }
 }

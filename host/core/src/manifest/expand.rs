@@ -21,7 +21,12 @@ struct Expander<'a> {
     problems: &'a mut Vec<Problem>,
 }
 
-pub fn expand(table: &mut DeTable<'_>, surroundings: &mut dyn Surroundings, secrets: &mut Secrets, problems: &mut Vec<Problem>) {
+pub fn expand(
+    table: &mut DeTable<'_>,
+    surroundings: &mut dyn Surroundings,
+    secrets: &mut Secrets,
+    problems: &mut Vec<Problem>,
+) {
     Expander { surroundings, secrets, problems }.table(table, &[]);
 }
 
@@ -56,7 +61,8 @@ impl Expander<'_> {
                 rest = after;
                 continue;
             }
-            let (inside, after) = after.split_once('}').ok_or("`${` is never closed; write `$${` for a literal `${`")?;
+            let (inside, after) =
+                after.split_once('}').ok_or("`${` is never closed; write `$${` for a literal `${`")?;
             expanded.extend([before, &self.lookup(inside, secret)?]);
             rest = after;
         }
@@ -65,17 +71,22 @@ impl Expander<'_> {
 
     fn lookup(&mut self, inside: &str, secret: bool) -> Result<String, String> {
         let value = if let Some(path) = inside.strip_prefix("file:") {
-            let text = self.surroundings.file(path).map_err(|error| format!("cannot read {}: {error}", quoted(path)))?;
+            let text =
+                self.surroundings.file(path).map_err(|error| format!("cannot read {}: {error}", quoted(path)))?;
             // Editors and `echo` add these; nobody means them.
             text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
         } else {
-            let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            let (name, default) =
+                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
             match (self.surroundings.variable(name), default) {
                 (Some(value), Some(default)) if value.is_empty() => return Ok(default.to_owned()),
                 (Some(value), _) => value,
                 (None, Some(default)) => return Ok(default.to_owned()),
                 (None, None) => {
-                    return Err(format!("the variable {} is not set; set it, or write `${{{name}:-default}}`", quoted(name)));
+                    return Err(format!(
+                        "the variable {} is not set; set it, or write `${{{name}:-default}}`",
+                        quoted(name)
+                    ));
                 }
             }
         };

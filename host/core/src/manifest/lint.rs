@@ -32,10 +32,12 @@ impl Manifest {
         // Routes share patterns, so the graph of patterns stays small however many routes there are.
         let subjects: BTreeSet<_> = leaves.iter().map(|leaf| &leaf.subject).collect();
         let edges = |subject: &Pattern| -> BTreeSet<_> {
-            let emits: BTreeSet<_> = leaves.iter().filter(|leaf| leaf.subject == *subject).flat_map(|leaf| &leaf.emits).collect();
+            let emits: BTreeSet<_> =
+                leaves.iter().filter(|leaf| leaf.subject == *subject).flat_map(|leaf| &leaf.emits).collect();
             subjects.iter().copied().filter(|next| emits.iter().any(|emitted| emitted.overlaps(next))).collect()
         };
-        let graph: std::collections::BTreeMap<_, _> = subjects.iter().map(|&subject| (subject, edges(subject))).collect();
+        let graph: std::collections::BTreeMap<_, _> =
+            subjects.iter().map(|&subject| (subject, edges(subject))).collect();
         let (mut warnings, mut reported) = (Vec::new(), BTreeSet::new());
         for leaf in &leaves {
             if reported.contains(&leaf.subject) {
@@ -51,7 +53,9 @@ impl Manifest {
                     warnings.push(self.cycle_warning(leaf, &path));
                     break;
                 }
-                paths.extend(graph[last].iter().filter(|next| seen.insert(**next)).map(|next| [&path[..], &[*next]].concat()));
+                paths.extend(
+                    graph[last].iter().filter(|next| seen.insert(**next)).map(|next| [&path[..], &[*next]].concat()),
+                );
             }
         }
         warnings
@@ -60,7 +64,9 @@ impl Manifest {
     fn cycle_warning(&self, leaf: &Route, subjects: &[&Pattern]) -> Remark {
         let round = subjects.iter().map(|subject| subject.as_str()).collect::<Vec<_>>().join(" → ");
         let (path, hops) = (&leaf.path, self.max_hops);
-        let message = format!("route `{path}` is in a cycle through `emits` ({round}); an event that keeps going round fails after {hops} hops");
+        let message = format!(
+            "route `{path}` is in a cycle through `emits` ({round}); an event that keeps going round fails after {hops} hops"
+        );
         Remark { key: KeyPath::of_route(path).join("emits"), message }
     }
 
@@ -105,7 +111,8 @@ fn obstacle(route: &Route, above: &[&Route]) -> Option<String> {
         return Some("its parent's leading wildcard does not reach reserved subjects".into());
     }
     let takes_all = |other: &&Route| {
-        let types = other.types.is_empty() || (same_types(other) && route.types.iter().all(|name| other.types.contains(name)));
+        let types =
+            other.types.is_empty() || (same_types(other) && route.types.iter().all(|name| other.types.contains(name)));
         types && other.when.is_none() && other.children().is_empty() && other.subject.covers(&route.subject)
     };
     let siblings = above.last().filter(|_| route.fallback)?.children();

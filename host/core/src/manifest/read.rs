@@ -40,7 +40,9 @@ impl<'t> Source<'t> {
         if text.len() > MAX_MANIFEST_BYTES {
             return Err(Problem { message: "the manifest is larger than the limit of 1 MiB".into(), span: None });
         }
-        DeTable::parse(text).map(Self).map_err(|error| Problem { message: error.message().to_owned(), span: error.span() })
+        DeTable::parse(text)
+            .map(Self)
+            .map_err(|error| Problem { message: error.message().to_owned(), span: error.span() })
     }
 
     pub(super) fn table(&self) -> Spanned<DeTable<'t>> {
@@ -70,7 +72,10 @@ impl<'t> Source<'t> {
 }
 
 /// Deserialises, dropping each faulty key and trying again.
-pub(super) fn leniently<T: DeserializeOwned>(mut table: Spanned<DeTable<'_>>, problems: &mut Vec<Problem>) -> Option<T> {
+pub(super) fn leniently<T: DeserializeOwned>(
+    mut table: Spanned<DeTable<'_>>,
+    problems: &mut Vec<Problem>,
+) -> Option<T> {
     while problems.len() < MAX_PROBLEMS {
         let error = match T::deserialize(table.clone().into_deserializer()) {
             Ok(spec) => return Some(spec),

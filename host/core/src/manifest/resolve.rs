@@ -60,7 +60,8 @@ pub fn manifest(spec: Spec, secrets: Secrets, remarks: &mut Remarks) -> Manifest
     }
     let (names, mut used) = (Names(name.map(|name| name.0).unwrap_or_default()), Used::default());
     let subscriptions = routes::resolve(&names, route, interceptors.unwrap_or_default().0, &mut used, remarks);
-    let used: IndexMap<_, _> = used.plugins.into_iter().map(|name| (name.clone(), tables.shift_remove(&name))).collect();
+    let used: IndexMap<_, _> =
+        used.plugins.into_iter().map(|name| (name.clone(), tables.shift_remove(&name))).collect();
     let nats = nats.unwrap_or_default();
     check_nats(&nats, remarks);
     Manifest {
@@ -109,8 +110,12 @@ fn plugin(PluginName(name): PluginName, table: spec::Plugin, remarks: &mut Remar
 
 fn check_nats(nats: &Nats, remarks: &mut Remarks) {
     let (table, key) = (KeyPath::new(["nats"]), |key| KeyPath::new(["nats", key]));
-    let logins =
-        [("user", nats.user.is_some()), ("token", nats.token.is_some()), ("nkey", nats.nkey.is_some()), ("creds", nats.creds.is_some())];
+    let logins = [
+        ("user", nats.user.is_some()),
+        ("token", nats.token.is_some()),
+        ("nkey", nats.nkey.is_some()),
+        ("creds", nats.creds.is_some()),
+    ];
     if let [first, second, ..] = logins.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect::<Vec<_>>()[..] {
         remarks.wrong(key(second), format!("`{first}` and `{second}` are two ways to log in; keep one"));
     }

@@ -57,7 +57,8 @@ pub fn resolve(
         let delivery = table.delivery.unwrap_or_default();
         let subscription = Resolver { used, remarks, delivery }.subscription(names, &name, table, &root);
         if let Some(other) = holders.insert(subscription.consumer.clone(), name.clone()) {
-            let message = format!("route `{other}` has the consumer `{}` too; each needs its own", subscription.consumer);
+            let message =
+                format!("route `{other}` has the consumer `{}` too; each needs its own", subscription.consumer);
             remarks.wrong(KeyPath::of_route(&name).join("consumer"), message);
         }
         subscriptions.push(subscription);
@@ -73,13 +74,18 @@ impl Resolver<'_> {
         }
         self.refuse(&at, &[("fallback", table.fallback.is_some())], "has no effect on a top-level route");
         if self.delivery == Delivery::Core {
-            let set = [("stream", table.stream.is_some()), ("start", table.start.is_some()), ("order_by", table.order_by.is_some())];
+            let set = [
+                ("stream", table.stream.is_some()),
+                ("start", table.start.is_some()),
+                ("order_by", table.order_by.is_some()),
+            ];
             self.refuse(&at, &set, "has no effect with `delivery = \"core\"`, which has no stream");
         }
         for (key, text) in [("stream", &table.stream), ("consumer", &table.consumer)] {
             let unfit = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);
             if text.as_ref().is_some_and(|text| text.is_empty() || text.len() > 200 || text.contains(unfit)) {
-                self.remarks.wrong(at.join(key), format!("`{key}` must be a name without spaces or any of `. * > / \\`"));
+                self.remarks
+                    .wrong(at.join(key), format!("`{key}` must be a name without spaces or any of `. * > / \\`"));
             }
         }
         let (stream, start, order_by) = (table.stream.take(), table.start.take(), table.order_by.take());
@@ -92,7 +98,16 @@ impl Resolver<'_> {
             let type_from = (!route.types.is_empty()).then_some(&*route.type_from);
             route.when.iter().chain(type_from).chain(&order_by).for_each(|expression| reads.include(&expression.reads));
         }
-        Subscription { route, delivery: self.delivery, stream, consumer, start, concurrency, order_by, reads: Arc::new(reads) }
+        Subscription {
+            route,
+            delivery: self.delivery,
+            stream,
+            consumer,
+            start,
+            concurrency,
+            order_by,
+            reads: Arc::new(reads),
+        }
     }
 
     fn route(&mut self, path: String, table: spec::Route, parent: &Route) -> Route {
@@ -124,7 +139,8 @@ impl Resolver<'_> {
         };
         let uses_it = |below: &&Route| !below.types.is_empty() && Arc::ptr_eq(&below.type_from, &route.type_from);
         if sets_type_from && !route.tree().iter().any(uses_it) {
-            self.remarks.wrong(at.join("type_from"), "`type_from` has no effect without a `type` here or in a nested route");
+            self.remarks
+                .wrong(at.join("type_from"), "`type_from` has no effect without a `type` here or in a nested route");
         }
         route
     }
@@ -139,13 +155,18 @@ impl Resolver<'_> {
             ("order_by", table.order_by.is_some()),
         ];
         self.refuse(at, &top_only, "has no effect on a nested route; set it on the top-level one");
-        let bodies = [("handler", table.handler.is_some()), ("steps", table.steps.is_some()), ("route", !table.route.is_empty())];
+        let bodies = [
+            ("handler", table.handler.is_some()),
+            ("steps", table.steps.is_some()),
+            ("route", !table.route.is_empty()),
+        ];
         match bodies.iter().position(|(_, set)| *set) {
             Some(first) => self.refuse(at, &bodies[first + 1..], &format!("cannot go with `{}`", bodies[first].0)),
             None => self.remarks.missing(at.clone(), "a route needs a `handler`, `steps` or nested routes"),
         }
         if let Some(subject) = table.subject.as_ref().filter(|subject| !parent.subject.covers(subject)) {
-            let message = format!("`{subject}` is not inside its parent's `{}`; write the full pattern", parent.subject);
+            let message =
+                format!("`{subject}` is not inside its parent's `{}`; write the full pattern", parent.subject);
             self.remarks.wrong(at.join("subject"), message);
         }
         if table.types.as_ref().is_some_and(|types| types.0.is_empty()) {
@@ -164,7 +185,8 @@ impl Resolver<'_> {
         }
         let spec::Retry { attempts, first, max, within } = table.unwrap_or_default();
         // A `first` or a `max` set alone moves the other out of its way.
-        let first_ms = first.map_or(max.map_or(parent.first_ms, |max| parent.first_ms.min(max.ms())), |first| first.ms());
+        let first_ms =
+            first.map_or(max.map_or(parent.first_ms, |max| parent.first_ms.min(max.ms())), |first| first.ms());
         let max_ms = max.map_or(parent.max_ms.max(first_ms), |max| max.ms());
         if first_ms > max_ms {
             self.remarks.wrong(at.join("retry"), "`retry.first` is longer than `retry.max`");
@@ -182,7 +204,9 @@ impl Resolver<'_> {
             let fix = format!("give it a second name with `file = \"{name}.wasm\"` under `[plugin.NAME]`");
             self.remarks.wrong(at, format!("`{name}` is listed twice, and a step is known by its name; {fix}"));
         }
-        let refer = |stage: Vec<PluginName>| -> Vec<PluginRef> { stage.into_iter().map(|name| self.used.refer(name)).collect() };
+        let refer = |stage: Vec<PluginName>| -> Vec<PluginRef> {
+            stage.into_iter().map(|name| self.used.refer(name)).collect()
+        };
         Body::Stages(stages.into_iter().map(refer).collect())
     }
 

@@ -52,7 +52,10 @@ fn expansions_fill_config_and_become_secrets() {
          list = ['${KEY}!', '${file:token}', '${NOPE:-plain}', '$${KEY}']\nday = 2027-01-02",
     );
     let config: serde_json::Value = serde_json::from_str(&manifest.plugins[0].config).unwrap();
-    assert_eq!(config, serde_json::json!({ "list": ["hunter2!", "from a file", "plain", "${KEY}"], "day": "2027-01-02" }));
+    assert_eq!(
+        config,
+        serde_json::json!({ "list": ["hunter2!", "from a file", "plain", "${KEY}"], "day": "2027-01-02" })
+    );
     assert_eq!(manifest.secrets.redact("hunter2, from a file, plain"), "[secret], [secret], plain");
 }
 

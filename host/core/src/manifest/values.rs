@@ -87,7 +87,10 @@ impl FromStr for PluginName {
             return Err(format!("a plugin is named without its file's ending: write {}", quoted(stem)));
         }
         if text.is_empty() || text.len() > 128 || text.contains(|c: char| c.is_control() || c == '/' || c == '\\') {
-            return Err(format!("{} is not a plugin's name: use the stem of a file in the plugins folder", quoted(text)));
+            return Err(format!(
+                "{} is not a plugin's name: use the stem of a file in the plugins folder",
+                quoted(text)
+            ));
         }
         Ok(Self(text.to_owned()))
     }

@@ -1,0 +1,92 @@
+//! A broker in memory, with simulated time. It runs one event at a time, so the same input gives the same output.
+
+mod driver;
+mod services;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap, VecDeque},
+};
+
+use sandpost_core::{
+    event::Post,
+    job::Job,
+    names::{Names, Queue},
+    output::Checked,
+    record::Record,
+};
+use tokio::sync::oneshot;
+
+pub use self::{driver::Simulation, services::Buckets};
+use super::{Assurance, Broker, Refusal};
+
+/// A server's default.
+pub const MAX_PAYLOAD: usize = 1 << 20;
+
+/// What the broker shows to whoever is watching.
+pub enum Seen<'a> {
+    Posted(&'a Post),
+    /// An entry of the failed queue, and the message that would hold it.
+    Failed(&'a Record, &'a Post),
+}
+
+pub struct Memory<'w> {
+    names: Names,
+    watcher: RefCell<Box<dyn FnMut(Seen<'_>) + 'w>>,
+    /// Posted, and not yet delivered.
+    posted: RefCell<VecDeque<Post>>,
+    /// By due time and then by arrival. Each has the consumer that it is for, or none if it is a delayed message.
+    waiting: RefCell<BTreeMap<(u64, u64), (Option<String>, Job)>>,
+    serial: Cell<u64>,
+    /// Plugins' requests, by the subject that their answer will be posted to.
+    askers: RefCell<HashMap<String, oneshot::Sender<Post>>>,
+}
+
+impl Memory<'_> {
+    fn next_serial(&self) -> u64 {
+        self.serial.update(|serial| serial + 1);
+        self.serial.get()
+    }
+
+    fn wait(&self, due_ms: u64, consumer: Option<&str>, job: Job) {
+        self.waiting.borrow_mut().insert((due_ms, self.next_serial()), (consumer.map(str::to_owned), job));
+    }
+}
+
+impl Broker for Memory<'_> {
+    fn max_payload(&self) -> usize {
+        MAX_PAYLOAD
+    }
+
+    fn admit(&self, _: &Checked) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn post(&self, posts: Vec<Post>, _: Assurance) -> Result<(), Refusal> {
+        for post in posts {
+            if let Some(asker) = self.askers.borrow_mut().remove(&post.subject) {
+                // The plugin may have stopped waiting.
+                let _ = asker.send(post);
+                continue;
+            }
+            self.watcher.borrow_mut()(Seen::Posted(&post));
+            self.posted.borrow_mut().push_back(post);
+        }
+        Ok(())
+    }
+
+    async fn store(&self, record: &Record, queue: Queue<'_>, _: Assurance) -> Result<(), Refusal> {
+        match queue {
+            Queue::Failed { .. } => {
+                let entry = record.encode(&self.names, queue, usize::MAX).head;
+                self.watcher.borrow_mut()(Seen::Failed(record, &entry));
+                self.posted.borrow_mut().push_back(entry);
+            }
+            Queue::Delay => self.wait(record.job.due_ms(), None, record.job.clone()),
+            Queue::Retry { consumer } | Queue::Held { consumer, .. } => {
+                self.wait(record.job.due_ms(), Some(consumer), record.job.clone())
+            }
+        }
+        Ok(())
+    }
+}

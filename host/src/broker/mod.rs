@@ -1,0 +1,37 @@
+//! The seam between the pipeline and whatever carries its messages.
+//!
+//! The pipeline posts and stores through [`Broker`]. Each broker's own driver receives events, hands them to the
+//! pipeline, and settles them as the pipeline says.
+
+pub mod memory;
+pub mod nats;
+
+use sandpost_core::{event::Post, names::Queue, output::Checked, record::Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assurance {
+    /// One try: the event came by core NATS and cannot come again.
+    Once,
+    /// Return only once the server has accepted it, however long that takes.
+    Confirmed,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Waiting would not help.
+    Final(String),
+    /// The host's own stream is full. Waiting could deadlock, because the waiting event may be what fills it.
+    Crowded,
+}
+
+pub trait Broker {
+    fn max_payload(&self) -> usize;
+
+    /// Checks for what would refuse one of a call's outputs, before any of them is posted.
+    fn admit(&self, outputs: &Checked) -> Result<(), String>;
+
+    async fn post(&self, posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal>;
+
+    /// With [`Assurance::Confirmed`] it never gives up.
+    async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal>;
+}

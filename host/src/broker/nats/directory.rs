@@ -1,0 +1,104 @@
+//! Which stream captures which subject. A captured output must be acknowledged, and any other never is.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use async_nats::Subscriber;
+use futures_util::{FutureExt, StreamExt, stream::SelectAll};
+use sandpost_core::subject::PatternMap;
+use tokio::sync::{Mutex, watch};
+
+use super::{
+    api::{Api, ApiError, StreamInfo},
+    link::{self, Link},
+};
+
+const RELIST_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Directory {
+    streams: RefCell<Vec<Rc<StreamInfo>>>,
+    by_subject: RefCell<PatternMap<Rc<StreamInfo>>>,
+    pub has_jetstream: Cell<bool>,
+    /// When the latest listing that succeeded was begun.
+    listed: Mutex<Option<Instant>>,
+    pub changes: watch::Sender<()>,
+}
+
+pub async fn subscribe(link: &Link) -> SelectAll<Subscriber> {
+    let mut advisories = SelectAll::new();
+    for change in ["CREATED", "UPDATED", "DELETED"] {
+        advisories.push(link::subscribe(&link.client, format!("$JS.EVENT.ADVISORY.STREAM.{change}.*"), None).await);
+    }
+    advisories
+}
+
+impl Directory {
+    pub fn streams(&self) -> Vec<Rc<StreamInfo>> {
+        self.streams.borrow().clone()
+    }
+
+    pub fn named(&self, name: &str) -> Option<Rc<StreamInfo>> {
+        self.streams.borrow().iter().find(|stream| stream.config.name == name).cloned()
+    }
+
+    /// The stream that would acknowledge a publish to `subject`.
+    pub fn capturing(&self, subject: &str) -> Option<Rc<StreamInfo>> {
+        let mut found = None;
+        self.by_subject.borrow().visit(subject, &mut |stream| found = Some(stream.clone()));
+        found
+    }
+
+    /// Lists the streams. Callers that ask at about the same time share one listing.
+    pub async fn refresh(&self, api: &Api) -> Result<(), ApiError> {
+        let asked = Instant::now();
+        let mut listed = self.listed.lock().await;
+        if listed.is_some_and(|begun| begun >= asked) {
+            return Ok(());
+        }
+        let (begun, listing) = (Instant::now(), api.streams().await);
+        match &listing {
+            Ok(streams) => self.replace(streams, true),
+            Err(ApiError::NoJetStream) => self.replace(&[], false),
+            Err(_) => {}
+        }
+        listing.map(|_| *listed = Some(begun))
+    }
+
+    fn replace(&self, streams: &[StreamInfo], has_jetstream: bool) {
+        let streams: Vec<_> = streams.iter().cloned().map(Rc::new).collect();
+        let mut by_subject = PatternMap::default();
+        for stream in streams.iter().filter(|stream| !stream.config.no_ack) {
+            stream.config.subjects.iter().for_each(|subject| *by_subject.slot(subject) = Some(stream.clone()));
+        }
+        let outline = |streams: &[Rc<StreamInfo>]| -> Vec<_> {
+            streams.iter().map(|it| (it.config.name.clone(), it.created.clone(), it.config.subjects.clone())).collect()
+        };
+        let changed = outline(&streams) != outline(&self.streams.borrow());
+        self.by_subject.replace(by_subject);
+        self.streams.replace(streams);
+        self.has_jetstream.set(has_jetstream);
+        if changed {
+            self.changes.send_replace(());
+        }
+    }
+
+    pub async fn keep_current(self: Rc<Self>, api: Api, mut advisories: SelectAll<Subscriber>) {
+        let (mut reconnects, mut pause) = (api.link.changes(), RELIST_EVERY);
+        loop {
+            tokio::select! {
+                _ = advisories.next() => {}
+                _ = reconnects.changed() => api.link.connected().await,
+                () = tokio::time::sleep(pause) => {}
+            }
+            while let Some(Some(_)) = advisories.next().now_or_never() {}
+            pause = match self.refresh(&api).await {
+                Ok(()) | Err(ApiError::NoJetStream | ApiError::Link(link::LinkError::Denied(_))) => RELIST_EVERY,
+                Err(_) => Duration::from_millis(500),
+            };
+        }
+    }
+}

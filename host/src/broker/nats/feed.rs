@@ -1,0 +1,121 @@
+//! A consumer's deliveries as a stream, fetched only as fast as they are used.
+
+use std::{
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures_util::Stream;
+use sandpost_core::{
+    event::{Event, Post},
+    ids,
+    job::Job,
+};
+use tokio::sync::{Notify, mpsc};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Nats, Placement,
+    ledger::{Ledger, Receipt},
+    puller::Puller,
+};
+
+/// What a consumer delivers, and so how it must be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Events,
+    /// Events, in stream order with none missing. Only the holder of the route's lease may read so.
+    EventsInOrder,
+    Records,
+}
+
+pub struct Delivery {
+    pub(super) message: Post,
+    /// Why the client could not parse it, if it had to be fetched another way.
+    pub(super) fault: Option<&'static str>,
+    pub(super) receipt: Receipt,
+}
+
+impl Delivery {
+    /// Returns the event as a job, and why it must fail unread, if it must.
+    pub fn into_job(self, stream: &str) -> (Job, Option<&'static str>, Receipt) {
+        let stamp = self.receipt.stamp;
+        let id = ids::stored_event(stream, stamp.sequence, stamp.timestamp_ns);
+        let event = Event::arriving(self.message, id, stamp.timestamp_ns / 1_000_000, Some(stamp.sequence));
+        (Job::fresh(event), self.fault, self.receipt)
+    }
+}
+
+/// It ends as soon as `stop` is cancelled. [`Feed::close`] must follow, once what was taken has been settled.
+pub struct Feed {
+    nats: Nats,
+    ledger: Rc<Ledger>,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+    stopped: Pin<Box<tokio_util::sync::WaitForCancellationFutureOwned>>,
+    stop: CancellationToken,
+    /// An acknowledgement subject that belongs to no message.
+    nothing: String,
+    puller: AbortOnDropHandle<()>,
+    _tender: AbortOnDropHandle<()>,
+}
+
+impl Feed {
+    /// `trouble` is told when the consumer seems to be gone. The feed keeps trying all the same.
+    pub async fn open(
+        nats: &Nats,
+        placement: &Placement,
+        reading: Reading,
+        stop: &CancellationToken,
+        trouble: Rc<Notify>,
+    ) -> Self {
+        let (ledger, (sender, deliveries), stop) =
+            (Ledger::new(nats.clone()), mpsc::unbounded_channel(), stop.child_token());
+        let puller = Puller::new(nats, placement, reading, ledger.clone(), sender, trouble).await;
+        let (tended, ack_wait) = (ledger.clone(), Duration::from_nanos(placement.consumer.config.ack_wait));
+        Self {
+            nats: nats.clone(),
+            ledger,
+            deliveries,
+            stopped: Box::pin(stop.clone().cancelled_owned()),
+            nothing: puller.acknowledgement_of_nothing(),
+            puller: crate::own_task(puller.run(stop.clone())),
+            _tender: crate::own_task(async move { tended.tend(ack_wait).await }),
+            stop,
+        }
+    }
+
+    /// Hands back whatever was not settled, and waits until the server has dealt with every acknowledgement.
+    pub async fn close(mut self) {
+        self.stop.cancel();
+        self.refuse_more();
+        // It only fails if it was aborted, and then there is nothing to wait for.
+        let _ = (&mut self.puller).await;
+        self.ledger.hand_back().await;
+        if self.nats.link.is_connected() {
+            super::puller::confirm(&self.nats, self.nothing.clone()).await;
+        }
+    }
+
+    /// Each delivery that is dropped goes back to the server.
+    fn refuse_more(&mut self) {
+        self.deliveries.close();
+        while self.deliveries.try_recv().is_ok() {}
+    }
+}
+
+impl Stream for Feed {
+    type Item = Delivery;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Delivery>> {
+        if self.stop.is_cancelled() || (self.deliveries.is_empty() && self.stopped.as_mut().poll(cx).is_ready()) {
+            self.refuse_more();
+            return Poll::Ready(None);
+        }
+        let delivery = ready!(self.deliveries.poll_recv(cx));
+        self.ledger.untaken.update(|untaken| untaken.saturating_sub(1));
+        self.ledger.changed.notify_one();
+        Poll::Ready(delivery)
+    }
+}

@@ -1,0 +1,169 @@
+//! What a manifest needs on the server, and what is there that it no longer needs.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use sandpost_core::{
+    grants::Access,
+    manifest::Manifest,
+    names::Queue,
+    route::{Delivery, Subscription},
+};
+use serde::Serialize;
+
+use super::{ApiError, Intent, Nats, PlaceError, Placement, api::ConsumerInfo};
+
+const DELAYS: &str = "delay";
+const RETRIES: &str = "retry-";
+
+/// A consumer that the deployment made and no route of this manifest uses.
+#[derive(Debug, Serialize)]
+pub struct Unused {
+    pub stream: String,
+    pub consumer: String,
+    pub subject: String,
+    pub owed: u64,
+    /// Some host is pulling from it, presumably under another manifest.
+    pub in_use: bool,
+    /// For a consumer of retry records, the consumer of the route that they belong to.
+    #[serde(skip)]
+    pub retries_of: Option<String>,
+}
+
+impl Nats {
+    pub async fn place_retries(&self, consumer: &str) -> Result<Placement, PlaceError> {
+        self.place_work(&format!("{RETRIES}{consumer}"), self.names.queue_subject(Queue::Retry { consumer })).await
+    }
+
+    pub async fn place_delays(&self) -> Result<Placement, PlaceError> {
+        self.place_work(DELAYS, self.names.queue_subject(Queue::Delay)).await
+    }
+
+    /// Makes all that `manifest` needs, before any route posts to a stream that would not yet keep the event.
+    /// Only the routes that `may_move` are looked at. Returns those that must wait, with the reason.
+    pub async fn provide_all(
+        &self,
+        manifest: &Manifest,
+        may_move: impl Fn(&Subscription) -> bool,
+    ) -> Result<Vec<(String, String)>, PlaceError> {
+        let routes: Vec<_> = manifest.subscriptions.iter().filter(|it| may_move(it)).collect();
+        let durable = || routes.iter().filter(|it| it.delivery == Delivery::Durable);
+        match self.refresh().await {
+            Err(ApiError::NoJetStream | ApiError::Link(super::link::LinkError::Denied(_)))
+                if durable().next().is_none() =>
+            {
+                return Ok(Vec::new());
+            }
+            listed => listed?,
+        }
+        let mut waiting = Vec::new();
+        let mut note = |what: &str, result: Result<(), PlaceError>| match result {
+            Err(PlaceError::Waits(why) | PlaceError::StandsDown(why)) => Ok(waiting.push((what.to_owned(), why))),
+            Err(PlaceError::Refused(why)) => Err(PlaceError::Refused(format!("{what}: {why}"))),
+            other => other,
+        };
+        // Nothing is changed until nothing is refused, so that a refused manifest leaves no trace.
+        for route in durable() {
+            if let Err(PlaceError::Refused(why)) = self.place(route, Intent::Check).await {
+                return Err(PlaceError::Refused(format!("route `{}`: {why}", route.route.path)));
+            }
+        }
+        note("delayed messages", self.place_delays().await.map(drop))?;
+        for route in &routes {
+            let provided = async {
+                self.place_retries(&route.consumer).await?;
+                if route.order_by.is_some() {
+                    self.provide_leases().await?;
+                }
+                if route.delivery == Delivery::Durable {
+                    self.place(route, Intent::Take).await.map(drop)
+                } else {
+                    Ok(())
+                }
+            };
+            note(&format!("route `{}`", route.route.path), provided.await)?;
+        }
+        for (bucket, _) in manifest
+            .plugins
+            .iter()
+            .flat_map(|plugin| &plugin.grants.state)
+            .filter(|(_, access)| **access == Access::Write)
+        {
+            note(&format!("bucket `{bucket}`"), self.provide_bucket(bucket).await)?;
+        }
+        Ok(waiting)
+    }
+
+    /// Completes each change of subject whose old consumer is drained. Returns those that a host must drain first.
+    pub async fn finish_moves(&self, manifest: &Manifest) -> Result<Vec<(String, String)>, PlaceError> {
+        let mut waiting = Vec::new();
+        for route in &manifest.subscriptions {
+            let place = async || match route.delivery {
+                Delivery::Durable => self.place(route, Intent::Keep(None)).await.or(Ok(None)),
+                Delivery::Core => self.leave_streams(route, manifest).await,
+            };
+            match place().await?.filter(|placement| placement.until.is_some()) {
+                Some(old) if old.is_drained() => self.finish_move(&old, manifest).await.and(place().await.map(drop))?,
+                Some(old) => {
+                    let why = format!(
+                        "{} events are owed from before its change; let a host handle them, then provision again",
+                        old.owed()
+                    );
+                    waiting.push((format!("route `{}`", route.route.path), why));
+                }
+                None => {}
+            }
+        }
+        Ok(waiting)
+    }
+
+    pub async fn unused(&self, manifest: &Manifest) -> Result<Vec<Unused>, ApiError> {
+        self.refresh().await?;
+        let streams = self.directory.streams().into_iter().filter(|stream| stream.state.consumer_count > 0);
+        let listed = stream::iter(streams)
+            .map(|stream| async move { self.api.consumers(&stream.config.name).await })
+            .buffered(8);
+        let consumers: Vec<_> = listed.try_concat().await?;
+        let ours = consumers.into_iter().filter(|consumer| consumer.config.description == self.signature());
+        Ok(ours.filter_map(|consumer| self.if_unused(consumer, manifest)).collect())
+    }
+
+    /// Gives back the subjects of the host's own stream that no route reads, and on which nothing is owed.
+    pub async fn release_unused_subjects(&self, manifest: &Manifest) -> Result<(), PlaceError> {
+        self.release_subjects(manifest, |it| {
+            it.owed() > 0 || it.num_waiting > 0 || it.config.description != self.signature()
+        })
+        .await
+    }
+
+    pub async fn remove_unused(&self, unused: &Unused) -> Result<(), ApiError> {
+        self.api.delete_consumer(&unused.stream, &unused.consumer).await
+    }
+
+    fn if_unused(&self, consumer: ConsumerInfo, manifest: &Manifest) -> Option<Unused> {
+        let is_work = consumer.stream_name == self.names.work_stream();
+        let retries_of = consumer.name.strip_prefix(RETRIES).filter(|_| is_work);
+        let name = retries_of.unwrap_or(&consumer.name);
+        let uses = |route: &Subscription| route.consumer == name || name.strip_suffix("-next") == Some(&route.consumer);
+        if (is_work && consumer.name == DELAYS) || manifest.subscriptions.iter().any(uses) {
+            return None;
+        }
+        Some(Unused {
+            subject: consumer.filter().to_string(),
+            owed: consumer.owed(),
+            in_use: consumer.num_waiting > 0,
+            retries_of: retries_of.map(str::to_owned),
+            stream: consumer.stream_name,
+            consumer: consumer.name,
+        })
+    }
+
+    /// Returns when the connection or the server's streams have changed.
+    pub fn changes(&self) -> impl AsyncFnMut() + use<> {
+        let (mut streams, mut connection) = (self.directory.changes.subscribe(), self.link.changes());
+        async move || {
+            tokio::select! {
+                _ = streams.changed() => {}
+                _ = connection.changed() => {}
+            }
+        }
+    }
+}

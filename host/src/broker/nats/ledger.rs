@@ -1,0 +1,190 @@
+//! The deliveries that one feed holds: how many more it should ask for, keeping them alive, and settling them.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use async_nats::Subject;
+use bytes::Bytes;
+use tokio::sync::{Notify, Semaphore};
+
+use super::{Nats, wire::Stamp};
+use crate::clock::Clock;
+
+const MOST_HELD: usize = 2_048;
+const FEWEST_ASKED: usize = 8;
+const MOST_BYTES: usize = 32 << 20;
+/// Past this, a feed gets another event only when it has none.
+const MOST_BYTES_IN_HOST: usize = 128 << 20;
+/// A feed holds about as much as it gets through in this time, and leaves the rest to other hosts.
+const HORIZON: Duration = Duration::from_millis(250);
+
+/// Each delayed nak makes the server scan all that is pending, so they go in batches and come due together.
+pub const GRID_MS: u64 = 500;
+const TEND_EVERY: Duration = Duration::from_millis(200);
+const LONGEST_NAK_MS: u64 = 3_600_000;
+
+struct Held {
+    reply: Subject,
+    timestamp_ns: u64,
+    bytes: usize,
+    /// Whether it has lived through a round of keep-alives.
+    aged: bool,
+}
+
+pub struct Ledger {
+    nats: Nats,
+    held: RefCell<foldhash::HashMap<u64, Held>>,
+    bytes: Cell<usize>,
+    /// Held, but not yet taken from the feed.
+    pub untaken: Cell<usize>,
+    /// When the present period began, and how many were settled in it and in the one before.
+    settled: Cell<(Instant, usize, usize)>,
+    /// To be handed back, each to come again no later than its time.
+    returns: RefCell<Vec<(Subject, u64)>>,
+    pub changed: Notify,
+    busy: Notify,
+    /// Bounds the records in parts that are open, which the server counted only by their heads.
+    pub large_records: std::sync::Arc<Semaphore>,
+}
+
+impl Ledger {
+    pub fn new(nats: Nats) -> Rc<Self> {
+        let (settled, large_records) = (Cell::new((Instant::now(), 0, 0)), Semaphore::new(16).into());
+        let (held, bytes, untaken, returns, changed, busy) = Default::default();
+        Rc::new(Self { nats, held, bytes, untaken, settled, returns, changed, busy, large_records })
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.borrow().len()
+    }
+
+    pub fn holds(&self, sequence: u64) -> bool {
+        self.held.borrow().contains_key(&sequence)
+    }
+
+    /// None if this very message is held already.
+    pub fn enter(self: &Rc<Self>, stamp: Stamp, reply: Subject, bytes: usize) -> Option<Receipt> {
+        let Stamp { sequence, timestamp_ns, .. } = stamp;
+        let mut held = self.held.borrow_mut();
+        if held.get(&sequence).is_some_and(|known| known.timestamp_ns == timestamp_ns) {
+            return None;
+        }
+        if held.is_empty() {
+            self.busy.notify_one();
+        }
+        // Another message at this sequence is from a stream that has since been replaced, and must settle nothing.
+        let void = held.insert(sequence, Held { reply, timestamp_ns, bytes, aged: false });
+        self.count_bytes(bytes, void.map_or(0, |void| void.bytes));
+        Some(Receipt { ledger: self.clone(), stamp, large: None })
+    }
+
+    /// How many events, and how many bytes, are worth asking for now. `largest` is the size of the largest event.
+    pub fn room(&self, largest: usize) -> Option<(usize, usize)> {
+        let held = self.len();
+        let (mut began, mut now, mut before) = self.settled.get();
+        if began.elapsed() > HORIZON {
+            (before, now, began) = (if began.elapsed() > 2 * HORIZON { 0 } else { now }, 0, Instant::now());
+            self.settled.set((began, now, before));
+        }
+        let wanted = (2 * held.saturating_sub(self.untaken.get()) + now.max(before)).clamp(FEWEST_ASKED, MOST_HELD);
+        let free_bytes = MOST_BYTES
+            .saturating_sub(self.bytes.get())
+            .min(MOST_BYTES_IN_HOST.saturating_sub(self.nats.held_bytes.get()));
+        let bytes = if held == 0 { free_bytes.max(largest) } else { free_bytes };
+        let count = wanted.saturating_sub(held);
+        (count >= wanted / 4 && bytes >= largest).then_some((count, bytes))
+    }
+
+    /// Sends keep-alives and hands back what is to go back, for as long as it is polled.
+    pub async fn tend(&self, ack_wait: Duration) {
+        let mut last_round = Instant::now();
+        loop {
+            if self.held.borrow().is_empty() && self.returns.borrow().is_empty() {
+                self.busy.notified().await;
+            }
+            tokio::time::sleep(TEND_EVERY.min(ack_wait / 8)).await;
+            self.hand_back().await;
+            if last_round.elapsed() >= ack_wait / 4 && self.nats.link.is_connected() {
+                last_round = Instant::now();
+                let aged = |held: &mut Held| std::mem::replace(&mut held.aged, true).then(|| held.reply.clone());
+                let replies: Vec<_> = self.held.borrow_mut().values_mut().filter_map(aged).collect();
+                for reply in replies {
+                    self.say(reply, Bytes::from_static(b"+WPI")).await;
+                }
+            }
+        }
+    }
+
+    pub async fn hand_back(&self) {
+        let now_ms = Clock::system().now_ms();
+        for (reply, due_ms) in self.returns.take() {
+            let word = match (due_ms - due_ms % GRID_MS).saturating_sub(now_ms).min(LONGEST_NAK_MS) {
+                0 => Bytes::from_static(b"-NAK"),
+                delay_ms => format!(r#"-NAK {{"delay":{delay_ms}000000}}"#).into(),
+            };
+            self.say(reply, word).await;
+        }
+    }
+
+    /// If it is lost, the server delivers the event again.
+    pub async fn say(&self, reply: Subject, word: Bytes) {
+        let _ = self.nats.link.client.publish(reply, word).await;
+    }
+
+    fn leave(&self, stamp: Stamp) -> Option<Subject> {
+        let mut held = self.held.borrow_mut();
+        held.get(&stamp.sequence).filter(|known| known.timestamp_ns == stamp.timestamp_ns)?;
+        let Held { reply, bytes, .. } = held.remove(&stamp.sequence)?;
+        self.count_bytes(0, bytes);
+        self.settled.update(|(began, now, before)| (began, now + 1, before));
+        self.changed.notify_one();
+        Some(reply)
+    }
+
+    fn count_bytes(&self, added: usize, removed: usize) {
+        [&self.bytes, &*self.nats.held_bytes].iter().for_each(|count| count.update(|bytes| bytes + added - removed));
+    }
+}
+
+/// The right to settle one delivery. Dropping it hands the event back.
+pub struct Receipt {
+    pub(super) ledger: Rc<Ledger>,
+    pub(super) stamp: Stamp,
+    pub(super) large: Option<super::records::OpenParts>,
+}
+
+impl Receipt {
+    pub async fn acknowledge(mut self) {
+        if let Some(reply) = self.ledger.leave(self.stamp) {
+            self.ledger.say(reply, Bytes::new()).await;
+        }
+        if let Some(open) = self.large.take() {
+            Box::pin(self.ledger.nats.discard_parts(&self.ledger.nats.names.work_stream(), &open.parts)).await;
+        }
+    }
+
+    /// Has it delivered again shortly before `due_ms`, to this host or another.
+    pub fn defer(self, due_ms: u64) {
+        self.give_back(due_ms);
+    }
+
+    /// Lets go of it without a word to the server, which delivers it again after the ack wait.
+    pub fn forget(self) {
+        self.ledger.leave(self.stamp);
+    }
+
+    fn give_back(&self, due_ms: u64) {
+        if let Some(reply) = self.ledger.leave(self.stamp) {
+            self.ledger.returns.borrow_mut().push((reply, due_ms));
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.give_back(0);
+    }
+}

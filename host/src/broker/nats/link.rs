@@ -1,0 +1,282 @@
+//! One connection, with what the client leaves to us: cheap answers to requests, and knowing when a publish was
+//! refused or may have been lost.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use async_nats::{Client, Event, Message, ServerError, StatusCode, Subject, Subscriber, connection::State};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use sandpost_core::{event::Post, text::quoted};
+use tokio::sync::{oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Settings, SettingsError, wire};
+use crate::observe::repeats;
+
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The client queues this many events and drops the rest.
+const EVENT_QUEUE: u64 = 128;
+const REMEMBERED_DENIALS: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LinkError {
+    #[error("nothing is listening")]
+    NoResponders,
+    #[error("no answer came in time")]
+    Timeout,
+    #[error("the connection was lost")]
+    Interrupted,
+    #[error("the server's permissions do not allow this user to use {0}")]
+    Denied(String),
+    #[error("{0}")]
+    Unsendable(String),
+}
+
+pub struct Link {
+    pub client: Client,
+    inbox: String,
+    state: Arc<LinkState>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct LinkState {
+    waiters: Mutex<Waiters>,
+    denials: Mutex<Denials>,
+    /// Rises whenever the connection is lost or made.
+    changes: watch::Sender<u64>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    next_token: u64,
+    by_token: foldhash::HashMap<u64, Waiter>,
+}
+
+struct Waiter {
+    subject: Subject,
+    accepts: fn(&Message) -> bool,
+    answer: oneshot::Sender<Result<Message, LinkError>>,
+}
+
+#[derive(Default)]
+struct Denials {
+    count: u64,
+    /// The count at each subject's latest denial.
+    latest: foldhash::HashMap<String, u64>,
+}
+
+/// A moment in a link's life, to ask later what has happened since.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    connects: u64,
+    denials: u64,
+}
+
+impl Link {
+    pub async fn connect(settings: &Settings, name: &str, speaks: bool) -> Arc<Self> {
+        loop {
+            match Self::try_connect(settings, name, speaks).await {
+                Ok(link) => return link,
+                Err(error) => repeats::warn("waiting for the server", error),
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Only a link that `speaks` logs its comings and goings, since all of a host's links share them.
+    pub async fn try_connect(settings: &Settings, name: &str, speaks: bool) -> Result<Arc<Self>, SettingsError> {
+        let state = Arc::new(LinkState::default());
+        let (for_events, name) = (state.clone(), format!("sandpost {name}"));
+        let options = settings.options()?.name(&name).event_callback(move |event| {
+            for_events.note(event, &name, speaks);
+            std::future::ready(())
+        });
+        let client = options
+            .connect(&settings.servers[..])
+            .await
+            .map_err(|error| SettingsError::Connect(settings.describe(), error))?;
+        let inbox = client.new_inbox() + ".";
+        let answers = subscribe(&client, format!("{inbox}*"), None).await;
+        let _reader =
+            AbortOnDropHandle::new(tokio::spawn(tokio::task::unconstrained(state.clone().read(answers, inbox.len()))));
+        Ok(Arc::new(Self { client, inbox, state, _reader }))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.state.changes.subscribe()
+    }
+
+    /// The client would queue a publish through an outage, and each retry behind it.
+    pub async fn connected(&self) {
+        while !self.is_connected() {
+            // The event that wakes us can be dropped, so the wait is short.
+            let _ = tokio::time::timeout(Duration::from_millis(250), self.changes().changed()).await;
+        }
+    }
+
+    pub fn connects(&self) -> u64 {
+        self.client.statistics().connects.load(Relaxed)
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { connects: self.connects(), denials: self.state.denials.lock().count }
+    }
+
+    /// After a round trip, says whether the server took what was sent on `subject` since `mark`.
+    pub fn verify(&self, subject: &str, mark: Mark) -> Result<(), LinkError> {
+        let denials = self.state.denials.lock();
+        if denials.count > mark.denials && denials.latest.get(subject).is_some_and(|count| *count > mark.denials) {
+            return Err(LinkError::Denied(quoted(subject)));
+        }
+        let sure = self.connects() == mark.connects && denials.count - mark.denials < EVENT_QUEUE;
+        if sure { Ok(()) } else { Err(LinkError::Interrupted) }
+    }
+
+    pub async fn publish(&self, post: Post) -> Result<(), LinkError> {
+        let headers = wire::to_header_map(post.headers).ok_or_else(bad_header)?;
+        self.client.publish_with_headers(post.subject, headers, post.payload).await.map_err(unsendable)
+    }
+
+    /// Sends a request. Its answer is the first reply that it `accepts`.
+    pub async fn send(&self, post: Post, accepts: fn(&Message) -> bool) -> Result<Awaited<'_>, LinkError> {
+        let (subject, headers) =
+            (Subject::from(post.subject), wire::to_header_map(post.headers).ok_or_else(bad_header)?);
+        let (awaited, reply) = self.expect(subject.clone(), accepts);
+        self.client.publish_with_reply_and_headers(subject, reply, headers, post.payload).await.map_err(unsendable)?;
+        Ok(awaited)
+    }
+
+    pub async fn ask(&self, post: Post, patience: Duration) -> Result<Message, LinkError> {
+        let asked = async {
+            self.connected().await;
+            self.send(post, |_| true).await?.answer().await
+        };
+        tokio::time::timeout(patience, asked).await.unwrap_or(Err(LinkError::Timeout))
+    }
+
+    /// Sends a message to ourselves. When it is back, the server has dealt with all that was sent before it.
+    pub async fn round_trip(&self) -> Result<(), LinkError> {
+        let (awaited, subject) = self.expect(Subject::from(self.inbox.as_str()), |_| true);
+        let echoed = async {
+            self.client.publish(subject, Default::default()).await.map_err(unsendable)?;
+            awaited.answer().await.map(drop)
+        };
+        tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
+    }
+
+    fn expect(&self, subject: Subject, accepts: fn(&Message) -> bool) -> (Awaited<'_>, String) {
+        let ((answer, receiver), mut waiters) = (oneshot::channel(), self.state.waiters.lock());
+        waiters.next_token += 1;
+        let token = waiters.next_token;
+        waiters.by_token.insert(token, Waiter { subject, accepts, answer });
+        (Awaited { state: &self.state, token, receiver }, [&self.inbox, itoa::Buffer::new().format(token)].concat())
+    }
+}
+
+pub async fn subscribe(client: &Client, subject: String, group: Option<String>) -> Subscriber {
+    let subscribed = match group {
+        Some(group) => client.queue_subscribe(subject, group).await,
+        None => client.subscribe(subject).await,
+    };
+    subscribed.expect("subjects are checked at load, and the client never stops reconnecting")
+}
+
+fn bad_header() -> LinkError {
+    LinkError::Unsendable("a header is malformed".into())
+}
+
+fn unsendable(error: async_nats::PublishError) -> LinkError {
+    LinkError::Unsendable(error.to_string())
+}
+
+pub struct Awaited<'a> {
+    state: &'a LinkState,
+    token: u64,
+    receiver: oneshot::Receiver<Result<Message, LinkError>>,
+}
+
+impl Awaited<'_> {
+    pub async fn answer(mut self) -> Result<Message, LinkError> {
+        (&mut self.receiver).await.unwrap_or(Err(LinkError::Interrupted))
+    }
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        if !self.receiver.is_terminated() {
+            self.state.waiters.lock().by_token.remove(&self.token);
+        }
+    }
+}
+
+impl LinkState {
+    async fn read(self: Arc<Self>, mut answers: Subscriber, token_at: usize) {
+        while let Some(message) = answers.next().await {
+            let Some(token) = message.subject.get(token_at..).and_then(|token| token.parse().ok()) else { continue };
+            let unheard = message.status == Some(StatusCode::NO_RESPONDERS);
+            if let std::collections::hash_map::Entry::Occupied(waiter) = self.waiters.lock().by_token.entry(token)
+                && (unheard || (waiter.get().accepts)(&message))
+            {
+                // The asker may have just given up.
+                let _ = waiter.remove().answer.send(if unheard { Err(LinkError::NoResponders) } else { Ok(message) });
+            }
+        }
+    }
+
+    fn note(&self, event: Event, name: &str, speaks: bool) {
+        match event {
+            Event::Connected => {
+                if speaks && *self.changes.borrow() > 0 {
+                    tracing::info!("connected to the server again");
+                }
+                self.changes.send_modify(|count| *count += 1);
+            }
+            Event::Disconnected => {
+                if speaks {
+                    tracing::warn!("lost the connection to the server");
+                } else {
+                    repeats::warn(
+                        "a connection was dropped, by the server or over a header that cannot be parsed",
+                        name,
+                    );
+                }
+                self.waiters.lock().by_token.clear();
+                self.changes.send_modify(|count| *count += 1);
+            }
+            Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions Violation") => {
+                self.note_denial(&text)
+            }
+            Event::ServerError(error) => repeats::warn("the server reports", error),
+            Event::ClientError(error) if speaks => repeats::warn("waiting for the server", error),
+            _ => {}
+        }
+    }
+
+    fn note_denial(&self, text: &str) {
+        repeats::warn("the server refuses this user", text);
+        // The subject is the first string in the text, in Go's quoting, which for a subject is JSON's.
+        let quoted_at = text.find('"').unwrap_or(0);
+        let subject = serde_json::Deserializer::from_str(&text[quoted_at..]).into_iter::<String>().next();
+        let mut denials = self.denials.lock();
+        let Some(Ok(subject)) = subject.filter(|_| denials.latest.len() < REMEMBERED_DENIALS) else {
+            // Nobody can be told that it was theirs, so all must doubt.
+            *denials = Denials { count: denials.count + EVENT_QUEUE, ..Denials::default() };
+            return;
+        };
+        for (_, waiter) in self.waiters.lock().by_token.extract_if(|_, waiter| waiter.subject.as_str() == subject) {
+            let _ = waiter.answer.send(Err(LinkError::Denied(quoted(&subject))));
+        }
+        denials.count += 1;
+        let count = denials.count;
+        denials.latest.insert(subject, count);
+    }
+}

@@ -1,0 +1,123 @@
+//! NATS and JetStream. The only code that names async-nats.
+
+mod api;
+mod barrier;
+mod directory;
+mod failed;
+mod feed;
+mod inventory;
+mod lease;
+mod ledger;
+mod link;
+mod listener;
+mod outbox;
+mod placement;
+mod puller;
+mod records;
+mod rescue;
+mod scan;
+mod services;
+mod settings;
+mod shelf;
+mod streams;
+mod wire;
+
+use std::{cell::Cell, rc::Rc, sync::Arc};
+
+use sandpost_core::names::Names;
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{api::Api, barrier::Barrier, directory::Directory, link::Link};
+pub use self::{
+    api::ApiError,
+    failed::FailedEntry,
+    feed::{Delivery, Feed, Reading},
+    inventory::Unused,
+    ledger::Receipt,
+    listener::Heard,
+    placement::{Intent, Placement},
+    settings::{Settings, SettingsError},
+    shelf::Shelf,
+    streams::PlaceError,
+};
+
+/// A deployment's connections and its view of the server. It lives on the thread that serves events.
+#[derive(Clone)]
+pub struct Nats(Rc<Shared>);
+
+pub struct Shared {
+    pub names: Names,
+    settings: Arc<Settings>,
+    /// Carries posts, acknowledgements and API calls, and receives only their answers. Events arrive on other
+    /// connections, because one that the client cannot parse drops the connection that it came on.
+    link: Arc<Link>,
+    pulls: OnceCell<Arc<Link>>,
+    listens: OnceCell<Arc<Link>>,
+    api: Api,
+    directory: Rc<Directory>,
+    barrier: Rc<Barrier>,
+    /// The bytes that all feeds hold together.
+    held_bytes: Rc<Cell<usize>>,
+    /// Keeps this host from racing itself when it changes something on the server.
+    changing: Mutex<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+impl std::ops::Deref for Nats {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Nats {
+    /// Waits for the server for as long as it takes.
+    pub async fn connect(names: Names, settings: Settings) -> Self {
+        let link = Link::connect(&settings, &names.0, true).await;
+        Self::over(link, names, settings).await
+    }
+
+    /// Tries once, for a command that someone is waiting on.
+    pub async fn connect_now(names: Names, settings: Settings) -> Result<Self, SettingsError> {
+        Ok(Self::over(Link::try_connect(&settings, &names.0, false).await?, names, settings).await)
+    }
+
+    async fn over(link: Arc<Link>, names: Names, settings: Settings) -> Self {
+        let api = Api::new(link.clone(), settings.domain.as_deref());
+        let (directory, barrier) = (Rc::new(Directory::default()), Rc::new(Barrier::default()));
+        let advisories = directory::subscribe(&link).await;
+        let _tasks = [
+            crate::own_task(directory.clone().keep_current(api.clone(), advisories)),
+            crate::own_task(barrier.clone().serve(link.clone())),
+        ];
+        let (settings, (pulls, listens, held_bytes, changing)) = (Arc::new(settings), Default::default());
+        Self(Rc::new(Shared {
+            names,
+            settings,
+            link,
+            pulls,
+            listens,
+            api,
+            directory,
+            barrier,
+            held_bytes,
+            changing,
+            _tasks,
+        }))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        [Some(&self.link), self.pulls.get(), self.listens.get()].into_iter().flatten().all(|link| link.is_connected())
+    }
+
+    /// Returns once the server has received all that was posted so far, or the connection has been lost.
+    pub async fn flush(&self) -> bool {
+        self.link.round_trip().await.is_ok()
+    }
+
+    async fn open_link(&self, purpose: &str) -> Arc<Link> {
+        Link::connect(&self.settings, &format!("{} {purpose}", self.names.0), false).await
+    }
+}

@@ -1,0 +1,180 @@
+//! Posts outputs and stores records, and does not return until the server has them.
+
+use std::time::Duration;
+
+use async_nats::Message;
+use sandpost_core::{
+    event::Post,
+    names::Queue,
+    output::Checked,
+    record::{Encoded, Record},
+    text::quoted,
+};
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Nats,
+    api::{self, ApiError, code},
+    link::{Awaited, LinkError, PATIENCE},
+};
+use crate::{
+    broker::{Assurance, Broker, Refusal},
+    observe::repeats,
+};
+
+/// The client's queue is bounded in count, so anything larger than this waits until the server has read it.
+const UNWATCHED_BYTES: usize = 16 << 10;
+
+/// Pauses that grow from a few milliseconds to a second.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    pub async fn pause(&mut self) {
+        let longest_ms = (10u64 << self.0.min(7)).min(1_000);
+        self.0 += 1;
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(longest_ms / 2..=longest_ms))).await;
+    }
+}
+
+impl Broker for Nats {
+    fn max_payload(&self) -> usize {
+        self.link.client.max_payload()
+    }
+
+    fn admit(&self, outputs: &Checked) -> Result<(), String> {
+        if !outputs.later.is_empty() && !self.directory.has_jetstream.get() {
+            return Err("a delayed message needs JetStream; start the server with `-js`".into());
+        }
+        // A lone output is checked by posting it.
+        let several = outputs.now.len() + outputs.later.len() > 1;
+        for post in outputs.now.iter().filter(|_| several).chain(outputs.later.iter().map(|(_, post)| post)) {
+            if let Some(stream) = self.directory.capturing(&post.subject)
+                && (1..post.size() as i64).contains(&stream.config.max_msg_size)
+            {
+                let (subject, name, limit) = (quoted(&post.subject), &stream.config.name, stream.config.max_msg_size);
+                return Err(format!(
+                    "the message to {subject} is {} bytes; stream `{name}` takes at most {limit}",
+                    post.size()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn post(&self, posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
+        let is_loose =
+            |post: &Post| post.payload.len() <= UNWATCHED_BYTES && self.directory.capturing(&post.subject).is_none();
+        if posts.is_empty() || (assurance == Assurance::Once && posts.iter().all(is_loose)) {
+            for post in posts {
+                self.link.publish(post).await.map_err(|error| Refusal::Final(error.to_string()))?;
+            }
+            return Ok(());
+        }
+        Box::pin(self.post_watched(posts, assurance)).await
+    }
+
+    async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
+        let Encoded { parts, head } = record.encode(&self.names, queue, self.max_payload());
+        for mut posts in [parts, vec![head]] {
+            if assurance == Assurance::Once {
+                self.post(posts, assurance).await?;
+                continue;
+            }
+            let mut backoff = Backoff::default();
+            while !posts.is_empty() {
+                let Some(error) = self.try_posting(&mut posts, true).await else { break };
+                repeats::warn(
+                    &format!("cannot write to `{}`, so events stay unacknowledged", self.names.queue_store(queue).0),
+                    &error,
+                );
+                if matches!(error, ApiError::Link(LinkError::NoResponders | LinkError::Timeout)) {
+                    self.restore_stores().await;
+                }
+                backoff.pause().await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Nats {
+    async fn post_watched(&self, mut posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
+        let mut backoff = Backoff::default();
+        while let Some(error) = self.try_posting(&mut posts, false).await {
+            let (subject, stream) = (quoted(&posts[0].subject), self.directory.capturing(&posts[0].subject));
+            if assurance == Assurance::Once || is_final(&error) {
+                return Err(Refusal::Final(format!("cannot post to {subject}: {}", describe(&error))));
+            }
+            let stream = stream.as_ref().map_or("", |stream| &stream.config.name);
+            if error.is(&[code::STORE_FAILED]) && stream == self.names.events_stream() {
+                return Err(Refusal::Crowded);
+            }
+            repeats::warn(
+                &format!("outputs are waiting for the server (stream `{stream}`)"),
+                format_args!("{subject}: {}", describe(&error)),
+            );
+            if matches!(error, ApiError::Link(LinkError::NoResponders | LinkError::Timeout)) {
+                // The stream may be gone. If the listing fails too, the next round asks again.
+                let _ = self.directory.refresh(&self.api).await;
+            }
+            backoff.pause().await;
+        }
+        Ok(())
+    }
+
+    /// Sends all of `posts` before waiting for any, and keeps those that were not accepted.
+    /// Returns what was wrong with the first of them.
+    async fn try_posting(&self, posts: &mut Vec<Post>, must_be_stored: bool) -> Option<ApiError> {
+        self.link.connected().await;
+        let (mark, mut sent) = (self.link.mark(), Vec::with_capacity(posts.len()));
+        for post in posts.iter() {
+            sent.push(match must_be_stored || self.directory.capturing(&post.subject).is_some() {
+                true => self.link.send(post.clone(), is_stream_answer).await.map(Some),
+                false => self.link.publish(post.clone()).await.map(|()| None),
+            });
+        }
+        let deadline = Instant::now() + PATIENCE;
+        let passed = if sent.iter().any(|sent| matches!(sent, Ok(None))) { self.barrier.pass().await } else { Ok(()) };
+        let (mut first_error, mut unaccepted) = (None, Vec::new());
+        for (post, sent) in posts.drain(..).zip(sent) {
+            let verdict = match sent {
+                Ok(Some(awaited)) => acknowledged(awaited, deadline).await,
+                Ok(None) => passed.clone().and_then(|()| self.link.verify(&post.subject, mark)).map_err(Into::into),
+                Err(error) => Err(error.into()),
+            };
+            if let Err(error) = verdict {
+                first_error.get_or_insert(error);
+                unaccepted.push(post);
+            }
+        }
+        *posts = unaccepted;
+        first_error
+    }
+}
+
+/// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
+pub fn is_stream_answer(message: &Message) -> bool {
+    let starts = |with: &str| message.payload.starts_with(with.as_bytes());
+    let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
+    message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
+}
+
+async fn acknowledged(awaited: Awaited<'_>, deadline: Instant) -> Result<(), ApiError> {
+    let answer = timeout_at(deadline, awaited.answer()).await.unwrap_or(Err(LinkError::Timeout))?;
+    if answer.payload.starts_with(br#"{"stream""#) {
+        Ok(())
+    } else {
+        api::read_answer::<IgnoredAny>(&answer.payload).map(drop)
+    }
+}
+
+fn is_final(error: &ApiError) -> bool {
+    matches!(error, ApiError::Link(LinkError::Denied(_) | LinkError::Unsendable(_)))
+        || error.is(&[code::MESSAGE_TOO_LARGE, code::HEADERS_TOO_LARGE, code::SEALED])
+}
+
+fn describe(error: &ApiError) -> String {
+    if let ApiError::Link(error) = error { error.to_string() } else { error.to_string() }
+}

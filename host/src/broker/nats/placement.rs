@@ -1,0 +1,390 @@
+//! Keeps a route's place: finds or creates its consumer, and moves it when the route's subject changes.
+//!
+//! A consumer's filter is never edited. To move, a second consumer, `<consumer>-next`, holds the new place while the
+//! old one is drained up to that point; then the old one is replaced. Each step can be repeated after a crash.
+
+use std::{rc::Rc, time::Duration};
+
+use sandpost_core::{
+    manifest::Manifest,
+    route::{Start, Subscription},
+    subject::Pattern,
+};
+use serde_json::json;
+
+use super::{
+    Nats, PlaceError,
+    api::{ConsumerInfo, StreamInfo},
+    outbox::Backoff,
+};
+
+/// How long a dead host's events wait. A live host keeps its own alive for as long as it needs.
+const ACK_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub enum Intent<'a> {
+    /// Find what would be refused, and change nothing.
+    Check,
+    /// The route is new or has changed, so its place may have to move.
+    Take,
+    /// Carry on from where it was last seen, if it was.
+    Keep(Option<&'a Placement>),
+}
+
+/// A consumer to read.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub(super) consumer: ConsumerInfo,
+    stream_created: String,
+    /// No event below this sequence is owed.
+    pub(super) first_owed: u64,
+    /// Set if it is being left: it is read up to this sequence, and then [`Nats::finish_move`] replaces it.
+    pub until: Option<u64>,
+}
+
+impl Placement {
+    fn new(stream: &StreamInfo, consumer: ConsumerInfo, until: Option<u64>) -> Self {
+        Self { stream_created: stream.created.clone(), first_owed: consumer.first_owed(), consumer, until }
+    }
+
+    pub fn stream(&self) -> &str {
+        &self.consumer.stream_name
+    }
+
+    /// Whether a feed that was opened on `self` can go on reading `other`.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let outline = |it: &Self| (it.stream().to_owned(), it.stream_created.clone(), it.until.is_some());
+        outline(self) == outline(other) && self.consumer.config == other.consumer.config
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.until.is_some_and(|until| self.consumer.owed() == 0 || self.consumer.first_owed() > until)
+    }
+
+    pub fn has_advanced_from(&self, earlier: &Self) -> bool {
+        self.consumer.delivered.consumer_seq != earlier.consumer.delivered.consumer_seq
+    }
+
+    /// The events that the consumer has yet to see acknowledged.
+    pub fn owed(&self) -> u64 {
+        self.consumer.owed()
+    }
+}
+
+fn holder_name(subscription: &Subscription) -> String {
+    format!("{}-next", subscription.consumer)
+}
+
+fn is_work_queue(stream: &StreamInfo) -> bool {
+    stream.config.retention == "workqueue"
+}
+
+impl Nats {
+    /// Finds what a durable route should read now. Only [`Intent::Check`] returns none.
+    pub async fn place(
+        &self,
+        subscription: &Subscription,
+        intent: Intent<'_>,
+    ) -> Result<Option<Placement>, PlaceError> {
+        let stream = match (self.find_stream(subscription)?, intent) {
+            (Some(stream), _) => stream,
+            (None, Intent::Check) => return Ok(None),
+            (None, _) => {
+                self.capture(&subscription.route.subject).await?;
+                self.find_stream(subscription)?
+                    .ok_or_else(|| PlaceError::Waits("another host is editing the stream".into()))?
+            }
+        };
+        let consumer = self.api.consumer(&stream.config.name, &subscription.consumer).await?;
+        let holder = self.own_consumer(&stream, &holder_name(subscription)).await?;
+        let holder = match (holder, intent) {
+            (Some(holder), _) if holder.filter() == subscription.route.subject => Some(holder),
+            (Some(holder), Intent::Keep(_)) => return Err(changed_by_another(&holder)),
+            (Some(abandoned), Intent::Take) if consumer.is_some() => {
+                self.api.delete_consumer(&abandoned.stream_name, &abandoned.name).await?;
+                None
+            }
+            (Some(holder), _) if consumer.is_none() => {
+                let why = format!(
+                    "a change of subject to `{}` is half done; let a host with that subject finish it first",
+                    holder.filter()
+                );
+                return Err(PlaceError::Refused(why));
+            }
+            _ => None,
+        };
+        let found = Found { nats: self, subscription, stream, holder, intent };
+        let mut placement = match consumer {
+            Some(consumer) if reads(&consumer, &found.stream, &subscription.route.subject) => {
+                found.keep(consumer).await?
+            }
+            Some(consumer) => found.move_within_stream(consumer).await?,
+            None => found.create().await?,
+        };
+        if let (Some(now), Intent::Keep(Some(before))) = (&mut placement, intent)
+            && now.is_same(before)
+        {
+            now.first_owed = now.first_owed.max(before.first_owed);
+        }
+        Ok(placement)
+    }
+
+    /// For a core route: stops the host's own stream from answering its requests, and finds the consumer, if any,
+    /// that still holds events from its time as a durable route.
+    pub async fn leave_streams(
+        &self,
+        subscription: &Subscription,
+        manifest: &Manifest,
+    ) -> Result<Option<Placement>, PlaceError> {
+        let (subject, own) = (&subscription.route.subject, self.names.events_stream());
+        let captures = |stream: &StreamInfo| {
+            stream.config.subjects.iter().any(|it| it.overlaps(subject) && !subject.leaves_alone(it.as_str()))
+        };
+        if self.directory.named(&own).is_some_and(|own| captures(&own)) {
+            self.release_subjects(manifest, |consumer| !consumer.filter().overlaps(subject)).await?;
+        }
+        let mut streams = self.directory.streams();
+        streams.retain(|stream| stream.config.name == own || captures(stream));
+        self.predecessor(subscription, streams).await
+    }
+
+    /// The streams that will answer a core route's requests before it does.
+    pub fn streams_capturing(&self, subject: &Pattern) -> Vec<String> {
+        let captures = |stream: &Rc<StreamInfo>| {
+            !stream.config.no_ack
+                && stream.config.subjects.iter().any(|it| it.overlaps(subject) && !subject.leaves_alone(it.as_str()))
+        };
+        self.directory.streams().into_iter().filter(captures).map(|stream| stream.config.name.clone()).collect()
+    }
+
+    /// Deletes a consumer that has been drained. The next placing makes the new one.
+    pub async fn finish_move(&self, old: &Placement, manifest: &Manifest) -> Result<(), PlaceError> {
+        self.require_provisioning(format_args!("its old consumer is drained and must be replaced"))?;
+        self.delete_unless_replaced(&old.consumer).await?;
+        self.release_subjects(manifest, |_| true).await
+    }
+
+    /// Another host may have got there first, and the consumer of that name is then the new one.
+    async fn delete_unless_replaced(&self, old: &ConsumerInfo) -> Result<(), PlaceError> {
+        self.provide_leases().await?;
+        let (subject, mut backoff) = (format!("move.{}", old.name), Backoff::default());
+        let lease = loop {
+            match self.try_lease(&subject).await? {
+                Some(lease) => break lease,
+                None => backoff.pause().await,
+            }
+        };
+        if self.api.consumer(&old.stream_name, &old.name).await?.is_some_and(|now| now.config == old.config) {
+            self.api.delete_consumer(&old.stream_name, &old.name).await?;
+        }
+        lease.release().await;
+        Ok(())
+    }
+
+    /// Finds or creates a consumer on the work stream.
+    pub async fn place_work(&self, name: &str, subject: String) -> Result<Placement, PlaceError> {
+        let work = self.names.work_stream();
+        self.provide_stores().await?;
+        let consumer = match self.api.consumer(&work, name).await? {
+            Some(consumer) => consumer,
+            None => self.create_consumer(&work, name, &Pattern::trusted(subject), None).await?,
+        };
+        let stream =
+            self.directory.named(&work).ok_or_else(|| PlaceError::Waits(format!("there is no stream `{work}`")))?;
+        Ok(Placement::new(&stream, consumer, None))
+    }
+
+    async fn predecessor(
+        &self,
+        subscription: &Subscription,
+        streams: Vec<Rc<StreamInfo>>,
+    ) -> Result<Option<Placement>, PlaceError> {
+        for stream in streams.iter().filter(|stream| stream.config.name != self.names.work_stream()) {
+            if let Some(old) = self.own_consumer(stream, &subscription.consumer).await? {
+                return Ok(Some(Placement::new(stream, old, Some(self.last_sequence(stream).await?))));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn own_consumer(&self, stream: &StreamInfo, name: &str) -> Result<Option<ConsumerInfo>, PlaceError> {
+        Ok(self.api.consumer(&stream.config.name, name).await?.filter(|it| it.config.description == self.signature()))
+    }
+
+    async fn last_sequence(&self, stream: &StreamInfo) -> Result<u64, PlaceError> {
+        Ok(self.api.stream(&stream.config.name).await?.map_or(0, |stream| stream.state.last_seq))
+    }
+
+    async fn create_consumer(
+        &self,
+        stream: &str,
+        name: &str,
+        filter: &Pattern,
+        from: Option<u64>,
+    ) -> Result<ConsumerInfo, PlaceError> {
+        self.require_provisioning(format_args!("stream `{stream}` has no consumer `{name}` for `{filter}`"))?;
+        // With a limit on deliveries the server would abandon events, and with one on those pending, stall behind retries.
+        let mut config = json!({
+            "durable_name": name, "description": self.signature(), "filter_subject": filter.as_str(), "deliver_policy": "all",
+            "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64, "max_deliver": -1, "max_ack_pending": -1,
+        });
+        if let Some(sequence) = from {
+            (config["deliver_policy"], config["opt_start_seq"]) = ("by_start_sequence".into(), sequence.into());
+        }
+        let call = format!("CONSUMER.DURABLE.CREATE.{stream}.{name}");
+        Ok(self.api.call(&call, json!({ "stream_name": stream, "config": config })).await?)
+    }
+}
+
+/// What the server has for a route.
+struct Found<'a> {
+    nats: &'a Nats,
+    subscription: &'a Subscription,
+    stream: Rc<StreamInfo>,
+    /// It holds the place for the route's present subject.
+    holder: Option<ConsumerInfo>,
+    intent: Intent<'a>,
+}
+
+impl Found<'_> {
+    async fn keep(self, consumer: ConsumerInfo) -> Result<Option<Placement>, PlaceError> {
+        if let Some(flaw) = flaw(&consumer) {
+            return Err(PlaceError::Refused(format!(
+                "consumer `{}` {flaw}; change it, or name another in `consumer`",
+                consumer.name
+            )));
+        }
+        if let (Some(holder), Intent::Take | Intent::Keep(_)) = (&self.holder, self.intent) {
+            self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+        }
+        Ok(Some(Placement::new(&self.stream, consumer, None)))
+    }
+
+    async fn move_within_stream(self, old: ConsumerInfo) -> Result<Option<Placement>, PlaceError> {
+        let (subject, filter, name) = (&self.subscription.route.subject, old.filter(), &old.name);
+        if self.holder.is_none() && matches!(self.intent, Intent::Keep(_)) {
+            return Err(changed_by_another(&old));
+        }
+        if old.config.description != self.nats.signature() {
+            let why = format!(
+                "consumer `{name}` reads `{filter}`, not `{subject}`, and is not this host's to change; name another in `consumer`"
+            );
+            return Err(PlaceError::Refused(why));
+        }
+        if is_work_queue(&self.stream) && old.owed() > 0 && !subject.covers(&filter) {
+            let why = format!(
+                "{} events on `{filter}` are still owed, and a work queue would strand them; let them drain before changing `subject`",
+                old.owed()
+            );
+            return Err(PlaceError::Refused(why));
+        }
+        if matches!(self.intent, Intent::Check) {
+            return Ok(None);
+        }
+        if is_work_queue(&self.stream) {
+            // It holds exactly what is owed, and allows no second consumer of the same events.
+            self.nats.require_provisioning(format_args!("consumer `{name}` reads `{filter}`"))?;
+            self.nats.delete_unless_replaced(&old).await?;
+            return self.create_from(None).await;
+        }
+        let from = match &self.holder {
+            Some(holder) => holder.config.opt_start_seq,
+            None => self.hold(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq,
+        };
+        Ok(Some(Placement::new(&self.stream, old, Some(from.saturating_sub(1)))))
+    }
+
+    async fn create(self) -> Result<Option<Placement>, PlaceError> {
+        if matches!(self.intent, Intent::Check) {
+            return Ok(None);
+        }
+        let mut elsewhere = self.nats.directory.streams();
+        elsewhere.retain(|other| other.config.name != self.stream.config.name && other.state.consumer_count > 0);
+        match (self.nats.predecessor(self.subscription, elsewhere).await?, &self.holder, self.intent) {
+            (Some(old), Some(_), _) => Ok(Some(old)),
+            (Some(other), None, Intent::Keep(Some(_))) => Err(changed_by_another(&other.consumer)),
+            (Some(old), None, _) => self.hold(self.starting_point().await?).await.map(|_| Some(old)),
+            (None, Some(holder), _) => {
+                // A work queue allows only one of them, and loses nothing in between.
+                if is_work_queue(&self.stream) {
+                    self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+                }
+                let placement = self.create_from(Some(holder.config.opt_start_seq).filter(|from| *from > 0)).await?;
+                self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+                Ok(placement)
+            }
+            (None, None, _) => self.create_from(self.starting_point().await?).await,
+        }
+    }
+
+    /// The sequence that a new consumer begins at, or none for the beginning.
+    async fn starting_point(&self) -> Result<Option<u64>, PlaceError> {
+        let (stream, subject) = (&self.stream.config.name, &self.subscription.route.subject);
+        if is_work_queue(&self.stream) {
+            return Ok(None);
+        }
+        // Asked afresh: the stream may have been replaced since it was listed.
+        let (created, last) =
+            self.nats.api.stream(stream).await?.map(|now| (now.created, now.state.last_seq)).unwrap_or_default();
+        if let Intent::Keep(Some(before)) = self.intent
+            && before.until.is_none()
+        {
+            let same_stream =
+                before.stream() == stream && before.stream_created == created && before.first_owed <= last + 1;
+            tracing::warn!(route = %self.subscription.route.path, "its consumer is gone, so it is being made again");
+            return Ok(same_stream.then_some(before.first_owed));
+        }
+        match self.subscription.start {
+            Some(Start::All) => Ok(None),
+            Some(Start::New) => Ok(Some(last + 1)),
+            None if *stream == self.nats.names.events_stream()
+                && self.stream.config.description == self.nats.signature() =>
+            {
+                Ok(None)
+            }
+            None if self.nats.api.next_message(stream, subject.as_str(), 1).await?.is_none() => Ok(None),
+            None => Err(PlaceError::Waits(format!(
+                "stream `{stream}` holds earlier events on `{subject}`; set `start = \"all\"` to handle them or `start = \"new\"` to skip them"
+            ))),
+        }
+    }
+
+    async fn hold(&self, from: Option<u64>) -> Result<ConsumerInfo, PlaceError> {
+        let (name, route) = (holder_name(self.subscription), &self.subscription.route);
+        tracing::info!(route = %route.path, "its subject is now `{}`; events on the old one are finished first", route.subject);
+        self.nats.create_consumer(&self.stream.config.name, &name, &route.subject, from).await
+    }
+
+    async fn create_from(&self, from: Option<u64>) -> Result<Option<Placement>, PlaceError> {
+        let Subscription { consumer, route, .. } = self.subscription;
+        let consumer = self.nats.create_consumer(&self.stream.config.name, consumer, &route.subject, from).await?;
+        Ok(Some(Placement::new(&self.stream, consumer, None)))
+    }
+}
+
+fn reads(consumer: &ConsumerInfo, stream: &StreamInfo, subject: &Pattern) -> bool {
+    let subjects = &stream.config.subjects;
+    let unfiltered_is_the_same = !subjects.is_empty() && subjects.iter().all(|theirs| subject.covers(theirs));
+    consumer.filter() == *subject
+        || (consumer.config.filter_subject.is_empty() && consumer.filter().as_str() == ">" && unfiltered_is_the_same)
+}
+
+/// What would keep an existing consumer from giving the durable guarantee.
+fn flaw(consumer: &ConsumerInfo) -> Option<&'static str> {
+    let config = &consumer.config;
+    let flaws = [
+        (!config.deliver_subject.is_empty(), "is a push consumer, and a route needs a pull consumer"),
+        (config.ack_policy != "explicit", "does not use explicit acknowledgements"),
+        (config.max_deliver > 0, "has a `max_deliver`, past which the server would abandon events"),
+        (config.headers_only, "delivers no payloads"),
+    ];
+    flaws.into_iter().find_map(|(found, flaw)| found.then_some(flaw))
+}
+
+fn changed_by_another(consumer: &ConsumerInfo) -> PlaceError {
+    PlaceError::StandsDown(format!(
+        "another host has moved its consumer to `{}` on `{}`",
+        consumer.filter(),
+        consumer.stream_name
+    ))
+}

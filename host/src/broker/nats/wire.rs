@@ -1,0 +1,120 @@
+//! Between the client's messages and ours.
+
+use async_nats::{HeaderMap, HeaderName, HeaderValue, Message};
+use bytes::Bytes;
+use sandpost_core::{
+    event::Post,
+    header::{self, Header},
+};
+
+/// A payload is a slice of the connection's read buffer and keeps all of it alive, so a small one is copied out.
+const COPIED_BELOW: usize = 32 << 10;
+
+pub fn to_post(message: Message) -> Post {
+    let named = message.headers.iter().flat_map(HeaderMap::iter);
+    let headers = named.flat_map(|(name, values)| {
+        values.iter().map(move |value| Header::new(AsRef::<str>::as_ref(name), value.as_str()))
+    });
+    let payload =
+        if message.payload.len() < COPIED_BELOW { Bytes::copy_from_slice(&message.payload) } else { message.payload };
+    Post { headers: headers.collect(), subject: message.subject.into_string(), payload }
+}
+
+/// None if a header cannot be written, which the checks on outputs and records rule out.
+pub fn to_header_map(headers: Vec<Header>) -> Option<HeaderMap> {
+    let mut map = HeaderMap::new();
+    for Header { name, value } in headers {
+        let name = if name == header::HOPS {
+            HeaderName::from_static(header::HOPS)
+        } else {
+            HeaderName::try_from(name).ok()?
+        };
+        map.append(name, HeaderValue::try_from(value).ok()?);
+    }
+    Some(map)
+}
+
+/// What a delivery's acknowledgement subject says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub sequence: u64,
+    pub consumer_sequence: u64,
+    pub timestamp_ns: u64,
+    /// How many the consumer has yet to deliver.
+    pub pending: u64,
+}
+
+impl Stamp {
+    pub fn parse(subject: &str) -> Option<Self> {
+        let rest = subject.strip_prefix("$JS.ACK.")?;
+        // The longer form has a domain and an account in front of the stream, the consumer and the delivery count.
+        let names = if rest.bytes().filter(|&byte| byte == b'.').count() == 6 { 3 } else { 5 };
+        let mut numbers = rest.split('.').skip(names).map(|token| token.parse().ok());
+        let mut next = || numbers.next().flatten();
+        Some(Self { sequence: next()?, consumer_sequence: next()?, timestamp_ns: next()?, pending: next()? })
+    }
+}
+
+/// Reads a header block that the JSON API returned. Also says why the client could not, if it could not.
+pub fn parse_header_block(block: &[u8]) -> (Vec<Header>, Option<&'static str>) {
+    let text = String::from_utf8_lossy(block);
+    let mut fault = str::from_utf8(block).is_err().then_some("a header is not UTF-8");
+    let (mut lines, mut headers) = (text.lines(), Vec::<Header>::new());
+    let status = lines
+        .next()
+        .map(|first| first.strip_prefix("NATS/1.0").map(|rest| rest.trim().split(' ').next().unwrap_or_default()));
+    if status.is_some_and(|status| {
+        status.is_none_or(|code| !code.is_empty() && code.parse::<async_nats::StatusCode>().is_err())
+    }) {
+        fault = fault.or(Some("the header block does not begin with `NATS/1.0` and a valid status"));
+    }
+    let mut continuable = false;
+    for line in lines {
+        match (line.split_once(':'), headers.last_mut()) {
+            (_, Some(last)) if continuable && line.starts_with(char::is_whitespace) => {
+                last.value.push_str(line.trim_end())
+            }
+            _ if line.is_empty() => {}
+            (Some((name, value)), _) => {
+                if name.parse::<HeaderName>().is_err() {
+                    fault = fault.or(Some("a header's name has a space or a character outside printable ASCII"));
+                }
+                headers.push(Header::new(name, value.trim()));
+            }
+            (None, _) => {
+                fault = fault.or(Some("a header line has no colon"));
+                headers.push(Header::new(line, ""));
+            }
+        }
+        continuable = !line.is_empty();
+    }
+    (headers, fault)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_of_the_acknowledgement_subject_are_read() {
+        let stamp = Some(Stamp { sequence: 7, consumer_sequence: 8, timestamp_ns: 9, pending: 10 });
+        assert_eq!(Stamp::parse("$JS.ACK.S.c.1.7.8.9.10"), stamp);
+        assert_eq!(Stamp::parse("$JS.ACK.hub.ACCOUNT.S.c.1.7.8.9.10.token"), stamp);
+        assert_eq!(Stamp::parse("_INBOX.x"), None);
+    }
+
+    #[test]
+    fn a_block_that_the_client_refuses_is_still_read() {
+        assert_eq!(parse_header_block(b"NATS/1.0\r\nA: 1\r\n 2\r\n\r\n"), (vec![Header::new("A", "1 2")], None));
+        assert_eq!(parse_header_block(b""), (vec![], None));
+        for block in [
+            &b"NATS/1.0\r\nA b: 1\r\n\r\n"[..],
+            b"NATS/1.0\r\nA: caf\xe9\r\n\r\n",
+            b"HTTP\r\nA: 1\r\n",
+            b"NATS/1.0\r\nA\r\n",
+        ] {
+            let (headers, fault) = parse_header_block(block);
+            assert!(headers.len() == 1 && fault.is_some(), "{block:?}");
+        }
+    }
+}

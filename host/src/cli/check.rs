@@ -1,0 +1,146 @@
+//! `sandpost check`: every problem in the manifest and its plugins at once, with no server.
+
+use std::{
+    collections::BTreeSet,
+    io::{IsTerminal, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use miette::Severity;
+use sandpost_core::{
+    manifest::{KeyPath, Manifest, Remark, Source},
+    text::nearest,
+};
+use serde_json::json;
+
+use super::{
+    Project, Succeeded,
+    output::{self, Json, count},
+};
+use crate::{
+    broker::nats::Settings,
+    clock::Clock,
+    reload::{BadManifest, Library, ManifestFile, Why},
+    sandbox::{DEFAULT_GUEST_MEMORY, Sandbox},
+};
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    output: Json,
+}
+
+impl Check {
+    pub fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
+        let path = project.manifest.clone();
+        let mut found = match ManifestFile::open(&path) {
+            Ok((file, manifest)) => {
+                BadManifest { path, text: file.text, problems: Vec::new(), salvaged: Some(manifest.into()) }
+            }
+            Err(bad) => bad,
+        };
+        let (mut warnings, mut summary) = (Vec::new(), String::new());
+        if let (Some(manifest), Ok(source)) = (found.salvaged.take(), Source::parse(&found.text)) {
+            let (manifest, folder) = (Arc::<Manifest>::from(manifest), found.path.parent().unwrap_or(Path::new("")));
+            let plugins = folder.join(&manifest.plugins_folder);
+            // With keys missing, these would be guesses.
+            if found.problems.is_empty() {
+                warnings.extend(
+                    manifest
+                        .warnings()
+                        .into_iter()
+                        .chain(unused_files(&manifest, &plugins))
+                        .map(|remark| source.place(remark)),
+                );
+            }
+            let settings = Settings::new(&manifest.nats, folder, project.nats.as_deref()).err();
+            let settings = settings.map(|error| Remark { key: KeyPath::new(["nats"]), message: error.to_string() });
+            found.problems.extend(
+                plugin_problems(&manifest, &plugins)?.into_iter().chain(settings).map(|remark| source.place(remark)),
+            );
+            summary = format!(
+                "{} and {}, ",
+                count(manifest.leaves().count(), "route"),
+                count(manifest.plugins.len(), "plugin")
+            );
+        }
+        let mut out = std::io::stdout().lock();
+        for (problem, severity) in found
+            .problems
+            .iter()
+            .map(|it| (it, Severity::Error))
+            .chain(warnings.iter().map(|it| (it, Severity::Warning)))
+        {
+            if self.output.json {
+                let severity = if severity == Severity::Error { "error" } else { "warning" };
+                output::json_line(
+                    &mut out,
+                    &json!({ "severity": severity, "place": found.place(problem), "message": problem.message }),
+                )?;
+            } else {
+                writeln!(out, "{}", output::diagnostic(&found, problem, severity, std::io::stdout().is_terminal()))?;
+            }
+        }
+        if !self.output.json {
+            let counts = [(found.problems.len(), "problem"), (warnings.len(), "warning")]
+                .into_iter()
+                .filter(|(number, _)| *number > 0);
+            let counts: Vec<_> = counts.map(|(number, noun)| count(number, noun)).collect();
+            writeln!(
+                out,
+                "{}: {summary}{}",
+                found.path.display(),
+                if counts.is_empty() { "all is well".into() } else { counts.join(", ") }
+            )?;
+        }
+        Ok(Succeeded(found.problems.is_empty()))
+    }
+}
+
+fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path) -> anyhow::Result<Vec<Remark>> {
+    let mut library = Library::new(Sandbox::new(DEFAULT_GUEST_MEMORY, Clock::system())?, folder.to_owned());
+    library.snapshot(manifest, false);
+    let files = modules_in(folder);
+    let problem = |plugin: &sandpost_core::manifest::PluginSpec| {
+        let (name, why) = (&plugin.name, library.trouble(&plugin.name)?);
+        let hint = match (why, nearest(name, files.iter().filter_map(|file| file.strip_suffix(".wasm")))) {
+            (Why::Missing(_), _) if folder.join(name).is_dir() => "; run `sandpost build`".to_owned(),
+            (Why::Missing(_), Some(guess)) if guess != name => format!("; did you mean `{guess}`?"),
+            _ => String::new(),
+        };
+        Some(Remark { key: first_use(manifest, name), message: format!("plugin `{name}`: {why}{hint}") })
+    };
+    Ok(manifest.plugins.iter().filter_map(problem).collect())
+}
+
+fn first_use(manifest: &Manifest, plugin: &str) -> KeyPath {
+    let route = manifest.routes().find(|route| route.plugins().any(|(used, _)| used.name == plugin));
+    route.map_or_else(KeyPath::default, |route| {
+        let is_on_error = route.on_error.as_ref().is_some_and(|handler| handler.name == plugin);
+        let key = if route.stage_of(plugin).is_some() {
+            "handler"
+        } else if is_on_error {
+            "on_error"
+        } else {
+            "interceptors"
+        };
+        KeyPath::of_route(&route.path).join(key)
+    })
+}
+
+fn unused_files(manifest: &Manifest, folder: &Path) -> Vec<Remark> {
+    let mut files = modules_in(folder);
+    manifest.plugins.iter().chain(&manifest.unused_plugins).for_each(|plugin| _ = files.remove(&plugin.file));
+    let remark = |file| Remark { key: KeyPath::default(), message: format!("no route uses the plugin `{file}`") };
+    files.into_iter().map(remark).collect()
+}
+
+fn modules_in(folder: &Path) -> BTreeSet<String> {
+    let names = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|name| name.ends_with(".wasm") && !name.starts_with('.')).collect()
+}

@@ -1,0 +1,97 @@
+//! The commands, one to a file. The only code that prints.
+
+mod check;
+mod explain;
+mod failed;
+mod message;
+mod output;
+mod pipe;
+mod project;
+mod provision;
+mod prune;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::project::Project;
+use crate::observe::logs;
+
+/// Runs WebAssembly event handlers on NATS.
+#[derive(Parser)]
+#[command(version, propagate_version = true)]
+struct Cli {
+    #[command(flatten)]
+    project: Project,
+    /// How to write the log, which goes to standard error
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        env = "SANDPOST_LOG_FORMAT",
+        help_heading = "Global options"
+    )]
+    log_format: logs::Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the manifest's routes, reloading plugins and the manifest as they change
+    Run(run::Run),
+    /// Report every problem in the manifest and its plugins, with no server
+    Check(check::Check),
+    /// Run JSON lines from standard input through the routes, with no server
+    Pipe(pipe::Pipe),
+    /// Show which routes would take an event, and why the others would not
+    Explain(explain::Explain),
+    /// Look at, retry or drop the events that have failed for good
+    #[command(subcommand)]
+    Failed(failed::Failed),
+    /// Show, then remove, the consumers that no route uses
+    Prune(prune::Prune),
+    /// Create the manifest's streams, consumers and buckets, for hosts that may not
+    Provision(provision::Provision),
+}
+
+/// Whether the job that a command was given succeeded. It has said why not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Succeeded(bool);
+
+pub fn main() -> ExitCode {
+    let Cli { project, log_format, command } = Cli::parse();
+    logs::start(
+        log_format,
+        if matches!(command, Command::Run(_) | Command::Pipe(_)) { tracing::Level::INFO } else { tracing::Level::WARN },
+    );
+    match block_on(command.run(&project)) {
+        Ok(Succeeded(true)) => ExitCode::SUCCESS,
+        Ok(Succeeded(false)) => ExitCode::FAILURE,
+        Err(error) => output::report(&error, log_format),
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Succeeded>>) -> anyhow::Result<Succeeded> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, command);
+    // A compilation or a read of standard input may still be blocking a thread.
+    runtime.shutdown_background();
+    result
+}
+
+impl Command {
+    async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
+        match self {
+            Self::Run(command) => command.run(project).await,
+            Self::Check(command) => command.run(project),
+            Self::Pipe(command) => command.run(project).await,
+            Self::Explain(command) => command.run(project),
+            Self::Failed(command) => command.run(project).await,
+            Self::Prune(command) => command.run(project).await,
+            Self::Provision(command) => command.run(project).await,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! `sandpost prune`: shows, then removes, what no route uses.
+
+use std::io::Write;
+
+use super::{
+    Project, Succeeded,
+    output::{self, Json, count},
+};
+use crate::broker::nats::Unused;
+
+#[derive(clap::Args)]
+pub struct Prune {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    output: Json,
+}
+
+impl Prune {
+    pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
+        let (nats, manifest) = project.connect_to_manage().await?;
+        let unused = nats.unused(&manifest).await?;
+        self.show(&unused)?;
+        let going: Vec<_> = unused.iter().filter(|unused| reason_to_keep(unused).is_none()).collect();
+        let (consumers, owed) = (count(going.len(), "consumer"), going.iter().map(|unused| unused.owed as usize).sum());
+        let loss =
+            if owed > 0 { format!(", giving up {} that they are owed", count(owed, "event")) } else { String::new() };
+        if !going.is_empty() && !output::confirm(&format!("Remove {consumers}{loss}?"), self.yes)? {
+            return Ok(Succeeded(false));
+        }
+        for unused in &going {
+            nats.remove_unused(unused).await?;
+        }
+        nats.release_unused_subjects(&manifest).await?;
+        if !self.output.json {
+            writeln!(
+                std::io::stdout(),
+                "{}",
+                if going.is_empty() { "Nothing to remove.".into() } else { format!("Removed {consumers}.") }
+            )?;
+        }
+        Ok(Succeeded(true))
+    }
+
+    fn show(&self, unused: &[Unused]) -> std::io::Result<()> {
+        if self.output.json || unused.is_empty() {
+            return unused.iter().try_for_each(|unused| output::json_line(std::io::stdout(), unused));
+        }
+        let row = |it: &Unused| {
+            [
+                it.stream.clone(),
+                it.consumer.clone(),
+                it.subject.clone(),
+                it.owed.to_string(),
+                reason_to_keep(it).unwrap_or("remove").to_owned(),
+            ]
+        };
+        output::table(["STREAM", "CONSUMER", "SUBJECT", "OWED", "ACTION"], unused.iter().map(row))
+    }
+}
+
+fn reason_to_keep(unused: &Unused) -> Option<&'static str> {
+    if unused.in_use {
+        Some("keep: a host is reading it")
+    } else {
+        (unused.retries_of.is_some() && unused.owed > 0)
+            .then_some("keep: a running host will move its retries to the failed queue")
+    }
+}

@@ -1,0 +1,71 @@
+//! What lies behind a plugin's capabilities. Grants are checked before any of it is reached.
+
+use std::{hash::BuildHasher, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use sandpost_core::{event::Post, grants::CallError};
+use tokio::sync::{Mutex, MutexGuard};
+
+pub const MAX_LISTED_KEYS: usize = 100_000;
+
+#[derive(Clone)]
+pub struct Outside {
+    pub state: Arc<dyn State>,
+    pub requests: Arc<dyn Requests>,
+    pub web: Arc<dyn Web>,
+    pub counters: Arc<Counters>,
+}
+
+/// Locks for the keys that are being incremented. Keys share them, so that their number is fixed.
+#[derive(Default)]
+pub struct Counters([[Mutex<()>; 32]; 32]);
+
+impl Counters {
+    pub async fn turn(&self, bucket: &str, key: &str) -> MutexGuard<'_, ()> {
+        let locks = self.0.as_flattened();
+        locks[foldhash::fast::FixedState::default().hash_one((bucket, key)) as usize % locks.len()].lock().await
+    }
+}
+
+/// A key's latest write. A deleted key has a revision but no value; one never written has revision 0.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub value: Option<Bytes>,
+    pub revision: u64,
+}
+
+#[async_trait]
+pub trait State: Send + Sync {
+    async fn read(&self, bucket: &str, key: &str) -> Result<Entry, CallError>;
+
+    /// Writes a value, or deletes with none. Returns the new revision, or none if the key was not at `expected`.
+    async fn write(
+        &self,
+        bucket: &str,
+        key: &str,
+        value: Option<Bytes>,
+        expected: Option<u64>,
+    ) -> Result<Option<u64>, CallError>;
+
+    /// The keys with a value that start with `prefix`. It may stop once there are more than [`MAX_LISTED_KEYS`].
+    async fn keys(&self, bucket: &str, prefix: &str) -> Result<Vec<String>, CallError>;
+}
+
+#[async_trait]
+pub trait Requests: Send + Sync {
+    async fn send(&self, request: Post, timeout: Duration) -> Result<Post, CallError>;
+}
+
+pub type WebBody = UnsyncBoxBody<Bytes, CallError>;
+
+#[async_trait]
+pub trait Web: Send + Sync {
+    /// `timeout` covers reading the response's body too.
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<http::Response<WebBody>, CallError>;
+}

@@ -1,0 +1,99 @@
+//! Calls a handler inside its interceptors: `enter` outermost first, `leave` innermost first.
+
+use std::sync::Arc;
+
+use sandpost_core::{
+    event::Event,
+    header::Header,
+    outcome::{Failure, Kind, Outcome},
+    route::{PluginRef, Route},
+};
+
+use super::Run;
+use crate::{
+    broker::Broker,
+    sandbox::{Call, Entry, Verdict},
+};
+
+/// What every call made for one step has in common.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub route: &'a Route,
+    pub attempt: u32,
+    pub trace: &'a [Header],
+}
+
+impl<B: Broker> Run<'_, B> {
+    /// Returns the outcome, and whether an interceptor stopped the event with `done`.
+    pub(super) async fn intercepted(
+        &self,
+        route: &Route,
+        step: &PluginRef,
+        attempt: u32,
+        trace: &[Header],
+    ) -> (Outcome, bool) {
+        let occasion = Occasion { route, attempt, trace };
+        if route.interceptors.is_empty() {
+            return (self.call(occasion, step, Entry::Handle, &self.job.event).await.into(), false);
+        }
+        Box::pin(self.through_interceptors(occasion, step)).await
+    }
+
+    async fn through_interceptors(&self, occasion: Occasion<'_>, step: &PluginRef) -> (Outcome, bool) {
+        let (mut event, mut entered, mut stop) = (self.job.event.clone(), Vec::new(), None);
+        for interceptor in &occasion.route.interceptors {
+            match self.call(occasion, interceptor, Entry::Enter, &event).await {
+                Verdict::Proceed(next) => event = Arc::new(next),
+                Verdict::Ended(outcome) => {
+                    stop = Some(outcome);
+                    break;
+                }
+            }
+            entered.push((interceptor, event.clone()));
+        }
+        let stopped = matches!(stop, Some(Ok(_)));
+        let mut outcome = match stop {
+            Some(outcome) => outcome,
+            None => self.call(occasion, step, Entry::Handle, &event).await.into(),
+        };
+        for (interceptor, event) in entered.into_iter().rev() {
+            let inner = outcome.as_ref().err().cloned();
+            outcome = self.call(occasion, interceptor, Entry::Leave(outcome), &event).await.into();
+            // A failure that is only passed on is still the inner plugin's, with its kind and backtrace.
+            if let (Err(outer), Some(inner)) = (&mut outcome, inner)
+                && outer.kind == Kind::Failed
+                && outer.reason == inner.reason
+            {
+                **outer = Failure { retry: outer.retry, ..*inner };
+            }
+        }
+        (outcome, stopped)
+    }
+
+    pub(super) async fn call(
+        &self,
+        occasion: Occasion<'_>,
+        plugin: &PluginRef,
+        entry: Entry,
+        event: &Arc<Event>,
+    ) -> Verdict {
+        let Occasion { route, attempt, trace } = occasion;
+        let Some(loaded) = &self.snapshot.plugins[plugin.index] else {
+            return Verdict::Ended(Err(Failure::new(Kind::Failed, format!("plugin `{}` is not loaded", plugin.name))));
+        };
+        let (caller, trace, stopwatch) = (self.caller.clone(), trace.to_vec(), Default::default());
+        let call = Call { caller, route: route.path.clone(), entry, event: event.clone(), attempt, trace, stopwatch };
+        let (verdict, cost) = loaded.call(call).await;
+        tracing::debug!(route = %route.path, plugin = %plugin.name, event = %event.id, attempt, time = ?cost.elapsed, fuel = cost.fuel, "called");
+        verdict
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Ended(outcome) => outcome,
+            Verdict::Proceed(_) => unreachable!("only `enter` can proceed"),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! One event, start to finish: match, intercept, call, check the outputs, post them, and say how to settle it.
+
+mod failing;
+mod intercept;
+mod plan;
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use sandpost_core::{
+    event::{Event, Post},
+    facts::Parsed,
+    header::Header,
+    job::Job,
+    names::Queue,
+    outcome::{Failure, Kind, Message, Retry},
+    output::Origin,
+    route::{Delivery, PluginRef, Route, Subscription},
+    steps::{Branch, Remains, Walk},
+};
+
+use self::plan::Plan;
+use crate::{
+    broker::{Assurance, Broker, Refusal},
+    clock::Clock,
+    observe::{stats::RouteStats, trace},
+    reload::Snapshot,
+    sandbox::Caller,
+};
+
+/// How long an event waits when the host's own stream has no room for its outputs.
+const CROWDED_WAIT_MS: u64 = 1_000;
+
+pub struct Pipeline<B> {
+    pub broker: B,
+    pub clock: Clock,
+}
+
+/// What the driver must do with a job once the pipeline is through with it.
+#[derive(Debug)]
+pub enum Settled {
+    /// All that came of it is with the server. Acknowledge it.
+    Done,
+    /// Store this in its place, then acknowledge it.
+    Waits(Job),
+    /// Nothing could be done yet. Bring it back at this time.
+    NotBefore(u64),
+}
+
+/// How a job reached the host.
+#[derive(Clone, Copy)]
+pub enum Arrival<'a> {
+    Stored,
+    Core {
+        reply_to: Option<&'a str>,
+    },
+    /// On a core route from someone who is shown any reply, but is not waiting for one.
+    Watched {
+        reply_to: &'a str,
+    },
+}
+
+/// One job's way through the pipeline, on the snapshot that it began with.
+pub struct Run<'a, B> {
+    pub pipeline: &'a Pipeline<B>,
+    pub snapshot: &'a Snapshot,
+    pub subscription: &'a Subscription,
+    pub caller: &'a Arc<Caller>,
+    pub job: &'a Job,
+    pub arrival: Arrival<'a>,
+}
+
+/// What one route made of the event.
+struct Walked<'a> {
+    route: &'a Route,
+    remains: Remains,
+    reply: Option<Post>,
+}
+
+struct Stepped {
+    /// An interceptor answered in the handler's place.
+    stopped: bool,
+    answer: Option<Post>,
+}
+
+impl<'a, B: Broker> Run<'a, B> {
+    pub async fn finish(&self, parsed: Parsed) -> Settled {
+        let Plan { walks, mut waiting, mut doomed } = match self.plan(parsed) {
+            Ok(plan) => plan,
+            Err(look_again_ms) => return Settled::NotBefore(look_again_ms),
+        };
+        let mut reply = None;
+        for walked in side_by_side(walks, |(route, branch)| self.walk(route, branch)).await {
+            reply = reply.or(walked.reply);
+            waiting.extend(walked.remains.waiting);
+            doomed.extend(walked.remains.failed.into_iter().map(|branch| self.doom_branch(walked.route, branch)));
+        }
+        if !doomed.is_empty() {
+            Box::pin(self.give_up(doomed)).await;
+        } else if let Some(reply) = reply {
+            self.answer(reply).await;
+        }
+        if waiting.is_empty() { Settled::Done } else { Settled::Waits(self.job.next_round(waiting)) }
+    }
+
+    /// Runs a route's stages in order, as far as they succeed.
+    async fn walk(&self, route: &'a Route, resumed: Option<Branch>) -> Walked<'a> {
+        let now_ms = if resumed.is_some() { self.pipeline.clock.now_ms() } else { 0 };
+        let (mut walk, mut reply) = (Walk::new(route, resumed), None);
+        loop {
+            let (stage, due) = (&route.stages()[walk.stage()], walk.due(now_ms).collect());
+            let run =
+                |(index, attempt): (usize, u32)| async move { (index, self.step(route, &stage[index], attempt).await) };
+            for (index, ended) in side_by_side(due, run).await {
+                match ended {
+                    Ok(Stepped { stopped, answer }) => {
+                        walk.succeed(index, stopped);
+                        reply = reply.or(answer);
+                    }
+                    Err(failure) => self.stall(&mut walk, route, index, failure),
+                }
+            }
+            if !walk.advance() {
+                let remains = walk.finish();
+                self.stats(route).succeeded.add((remains == Remains::default()).into());
+                return Walked { route, remains, reply };
+            }
+        }
+    }
+
+    /// Calls one step inside its interceptors, and posts what it returned, but for a reply.
+    async fn step(&self, route: &Route, step: &PluginRef, attempt: u32) -> Result<Stepped, Box<Failure>> {
+        let (event, trace) = (&self.job.event, trace::inherited(&self.job.event));
+        let (outcome, stopped) = self.intercepted(route, step, attempt, &trace).await;
+        let answer = self.post(route, &step.name, event, outcome?, &trace).await.map_err(|it| self.blame(it, step))?;
+        Ok(Stepped { stopped, answer })
+    }
+
+    /// Checks a call's messages as a set, then posts them. Returns the reply, which has to wait for the other steps.
+    async fn post(
+        &self,
+        route: &Route,
+        step: &str,
+        event: &Event,
+        messages: Vec<Message>,
+        trace: &[Header],
+    ) -> Result<Option<Post>, Box<Failure>> {
+        let (Pipeline { broker, clock }, assurance) = (self.pipeline, self.assurance());
+        let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
+        let origin = Origin {
+            name,
+            route,
+            step,
+            event,
+            durable,
+            reply_to: self.reply_to(),
+            trace,
+            max_payload: broker.max_payload(),
+        };
+        let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
+        broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
+        let count = outputs.now.len() + outputs.later.len();
+        broker.post(outputs.now, assurance).await?;
+        if !outputs.later.is_empty() {
+            let store = |(delay_ms, post)| async move {
+                let record = Job::delayed(post, &route.path, clock.now_ms(), delay_ms).into();
+                broker.store(&record, Queue::Delay, assurance).await
+            };
+            join_all(outputs.later.into_iter().map(store)).await.into_iter().collect::<Result<(), _>>()?;
+        }
+        self.stats(route).posted.add(count as u64);
+        Ok(outputs.reply)
+    }
+
+    fn assurance(&self) -> Assurance {
+        if matches!(self.arrival, Arrival::Stored) { Assurance::Confirmed } else { Assurance::Once }
+    }
+
+    fn reply_to(&self) -> Option<&'a str> {
+        match self.arrival {
+            Arrival::Stored => None,
+            Arrival::Core { reply_to } => reply_to,
+            Arrival::Watched { reply_to } => Some(reply_to),
+        }
+    }
+
+    fn stats(&self, route: &Route) -> &RouteStats {
+        &self.snapshot.routes[route.index].stats
+    }
+}
+
+impl From<Refusal> for Box<Failure> {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Final(why) => Failure::new(Kind::Output, why),
+            Refusal::Crowded => {
+                let mut failure = Failure::new(Kind::Output, "the host's own stream is full");
+                failure.retry = Retry::AfterMs(CROWDED_WAIT_MS);
+                failure
+            }
+        }
+    }
+}
+
+/// Runs `work` on each item at once. A lone item, the usual case, runs in place.
+async fn side_by_side<T, F: Future>(mut items: Vec<T>, work: impl Fn(T) -> F) -> impl Iterator<Item = F::Output> {
+    let (one, many) = match items.len() {
+        1 => (Some(work(items.swap_remove(0)).await), Vec::new()),
+        _ => (None, join_all(items.into_iter().map(work)).await),
+    };
+    one.into_iter().chain(many)
+}

@@ -1,0 +1,117 @@
+//! Decides what to do with a job: which routes to walk now, which must wait, and which have failed already.
+
+use sandpost_core::{
+    facts::{Facts, Parsed},
+    job::Task,
+    matching::Matches,
+    outcome::{Failure, Kind},
+    route::Route,
+    steps::Branch,
+    text::quoted,
+};
+
+use super::{Arrival, Run, failing::Doomed};
+use crate::broker::Broker;
+
+/// How long a record that names an unknown route or step is handed back, for a host that knows it to take.
+const ROLLOUT_GRACE_MS: u64 = 60_000;
+const LOOK_AGAIN_MS: u64 = 1_000;
+const LOOK_AGAIN_AT_MOST_MS: u64 = 15_000;
+
+#[derive(Default)]
+pub struct Plan<'a> {
+    pub walks: Vec<(&'a Route, Option<Branch>)>,
+    pub waiting: Vec<Branch>,
+    pub doomed: Vec<Doomed<'a>>,
+}
+
+/// When to look again at a record that no route here knows, or none if it has been handed back for long enough.
+pub fn hand_back_until(due_ms: u64, known_since_ms: u64, now_ms: u64) -> Option<u64> {
+    (now_ms < due_ms.max(known_since_ms) + ROLLOUT_GRACE_MS).then(|| due_ms.max(now_ms + LOOK_AGAIN_MS))
+}
+
+impl<'a, B: Broker> Run<'a, B> {
+    /// Fails with the time to look again if nothing at all can be done.
+    pub(super) fn plan(&self, parsed: Parsed) -> Result<Plan<'a>, u64> {
+        match &self.job.progress.task {
+            Task::Route { except } => Ok(self.plan_routing(except, parsed)),
+            Task::Resume { branches } => self.plan_resuming(branches),
+            Task::Post { .. } => {
+                let doomed =
+                    self.doom_event(&self.subscription.route, Failure::new(Kind::Unreadable, "not an event"), &[]);
+                Ok(Plan { doomed: vec![doomed], ..Plan::default() })
+            }
+        }
+    }
+
+    fn plan_routing(&self, except: &[String], parsed: Parsed) -> Plan<'a> {
+        let (top, event, mut plan) = (&self.subscription.route, &self.job.event, Plan::default());
+        let mut matches = Matches::default();
+        if !top.subject.leaves_alone(&event.subject) {
+            matches = Matches::find(top, &Facts::resume(event, &self.subscription.reads, parsed));
+        }
+        matches.leaves.retain(|leaf| !except.contains(&leaf.path));
+        let max_hops = self.snapshot.manifest.max_hops;
+        if !matches.leaves.is_empty() && event.hops() >= max_hops {
+            let why = format!("it is at the end of a chain of {} handlers, and `max_hops` is {max_hops}", event.hops());
+            let route = if let [only] = matches.leaves[..] { only } else { top };
+            plan.doomed.push(self.doom_event(route, Failure::new(Kind::Hops, why), except));
+            return plan;
+        }
+        if let Some((route, why)) = matches.unreadable {
+            let had_it: Vec<_> = matches.leaves.iter().map(|leaf| &leaf.path).chain(except).cloned().collect();
+            plan.doomed.push(self.doom_event(route, Failure::new(Kind::Unreadable, why), &had_it));
+        } else if matches.leaves.is_empty() {
+            self.count_unmatched();
+        }
+        for leaf in matches.leaves {
+            match (&self.snapshot.routes[leaf.index].lacks, self.arrival) {
+                (None, _) => plan.walks.push((leaf, None)),
+                (Some(_), Arrival::Stored) => plan.waiting.push(Branch::parked(leaf, self.pipeline.clock.now_ms())),
+                (Some(why), _) => {
+                    let task = Task::Resume { branches: vec![Branch::parked(leaf, 0)] };
+                    plan.doomed.push(self.doom(Some(leaf), &leaf.path, Failure::new(Kind::Failed, why), task));
+                }
+            }
+        }
+        plan
+    }
+
+    fn plan_resuming(&self, branches: &[Branch]) -> Result<Plan<'a>, u64> {
+        let (now_ms, mut plan, mut look_again_ms) = (self.pipeline.clock.now_ms(), Plan::default(), u64::MAX);
+        for branch in branches {
+            let due_ms = branch.due_ms().unwrap_or(0);
+            let later_ms = match self.subscription.route.find(&branch.route).filter(|route| branch.fits(route)) {
+                _ if due_ms > now_ms => due_ms,
+                Some(route) if self.snapshot.routes[route.index].lacks.is_none() => {
+                    plan.walks.push((route, Some(branch.clone())));
+                    continue;
+                }
+                Some(_) => now_ms + ((now_ms - due_ms) / 4).clamp(LOOK_AGAIN_MS, LOOK_AGAIN_AT_MOST_MS),
+                None => match hand_back_until(due_ms, self.snapshot.manifest_since_ms, now_ms) {
+                    Some(later_ms) => later_ms,
+                    None => {
+                        plan.doomed.push(self.doom_unknown(branch));
+                        continue;
+                    }
+                },
+            };
+            look_again_ms = look_again_ms.min(later_ms);
+            plan.waiting.push(branch.clone());
+        }
+        if plan.walks.is_empty() && plan.doomed.is_empty() && !branches.is_empty() {
+            Err(look_again_ms)
+        } else {
+            Ok(plan)
+        }
+    }
+
+    fn count_unmatched(&self) {
+        let top = &self.subscription.route;
+        if self.stats(top).unmatched.get() == 0 {
+            let subject = quoted(&self.job.event.subject);
+            tracing::info!(route = %top.path, "an event on {subject} matched no route; such events are acknowledged and counted");
+        }
+        self.stats(top).unmatched.add(1);
+    }
+}

@@ -1,0 +1,36 @@
+//! From a project's files to a snapshot that can serve, and noticing when they change.
+//!
+//! A reload builds a whole new snapshot beside the old one, so there is nothing to roll back.
+
+mod library;
+mod manifest_file;
+mod watch;
+mod watched;
+
+use std::sync::Arc;
+
+use sandpost_core::manifest::Manifest;
+
+pub use self::{
+    library::{Library, News, Why},
+    manifest_file::{BadManifest, ManifestFile},
+    watch::{Hint, Watcher},
+};
+use crate::{observe::stats::RouteStats, sandbox::Plugin};
+
+/// A manifest and its plugins at one moment. An event finishes on the snapshot that it began with.
+pub struct Snapshot {
+    pub manifest: Arc<Manifest>,
+    /// When this host first served the manifest.
+    pub manifest_since_ms: u64,
+    /// By the index of a `PluginRef`. None while it is missing or has never loaded.
+    pub plugins: Vec<Option<Arc<Plugin>>>,
+    /// By the index of a `Route`.
+    pub routes: Vec<RouteState>,
+}
+
+pub struct RouteState {
+    pub stats: Arc<RouteStats>,
+    /// Why the route cannot run, if it cannot.
+    pub lacks: Option<String>,
+}

@@ -1,0 +1,102 @@
+//! One call of a plugin: what goes in, what comes out, and the time that it may take.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use sandpost_core::{event::Event, header::Header, outcome::Outcome, route::Subscription, subject::Pattern};
+use tokio::time::Sleep;
+
+use super::{Gate, Sandbox};
+use crate::outside::Outside;
+
+/// What all the calls of one top-level route share.
+pub struct Caller {
+    pub subject: Pattern,
+    pub gate: Gate,
+    pub outside: Outside,
+}
+
+impl Caller {
+    pub fn new(sandbox: &Sandbox, subscription: &Subscription, outside: Outside) -> Arc<Self> {
+        Arc::new(Self {
+            subject: subscription.route.subject.clone(),
+            gate: Gate::new(sandbox, subscription.concurrency),
+            outside,
+        })
+    }
+}
+
+/// The function to call.
+pub enum Entry {
+    Handle,
+    Enter,
+    Leave(Outcome),
+}
+
+pub struct Call {
+    pub caller: Arc<Caller>,
+    pub route: String,
+    pub entry: Entry,
+    pub event: Arc<Event>,
+    pub attempt: u32,
+    /// The trace context for whatever the call sends.
+    pub trace: Vec<Header>,
+    pub stopwatch: Stopwatch,
+}
+
+pub enum Verdict {
+    /// Only from an interceptor's `enter`.
+    Proceed(Event),
+    Ended(Outcome),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub fuel: u64,
+    /// From being asked for to being answered.
+    pub elapsed: Duration,
+}
+
+/// Times a call, leaving out what it spends waiting for a core or for memory: a busy host is not the plugin's fault.
+#[derive(Default)]
+pub struct Stopwatch {
+    excused_ns: AtomicU64,
+}
+
+impl Stopwatch {
+    pub async fn excusing<T>(&self, wait: impl Future<Output = T>) -> T {
+        const OPEN_ENDED_NS: u64 = 365 * 24 * 3600 * 1_000_000_000;
+        let began = Instant::now();
+        self.excused_ns.fetch_add(OPEN_ENDED_NS, Relaxed);
+        let result = wait.await;
+        self.excused_ns.fetch_sub(OPEN_ENDED_NS - began.elapsed().as_nanos() as u64, Relaxed);
+        result
+    }
+
+    /// Runs `work` for at most `limit` from `began`. Work that never has to wait never sets a timer.
+    pub async fn within<T>(&self, began: Instant, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut timer) = (pin!(work), None::<Pin<Box<Sleep>>>);
+        let excused_before = self.excused_ns.load(Relaxed);
+        poll_fn(|cx| {
+            if let Poll::Ready(result) = work.as_mut().poll(cx) {
+                return Poll::Ready(Some(result));
+            }
+            let excused = Duration::from_nanos(self.excused_ns.load(Relaxed) - excused_before);
+            let deadline = (began + limit + excused).into();
+            let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+            if timer.deadline() != deadline {
+                timer.as_mut().reset(deadline);
+            }
+            timer.as_mut().poll(cx).map(|()| None)
+        })
+        .await
+    }
+}

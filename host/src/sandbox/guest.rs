@@ -1,0 +1,206 @@
+//! An instance's store: every limit is set here, and WASI is given nothing.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use wasmtime::{CallHook, Engine, ResourceLimiterAsync, Store, StoreContextMut, component::ResourceTable};
+use wasmtime_wasi::{HostWallClock, WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use super::{
+    Call, MAX_TABLE_ELEMENTS,
+    budget::Share,
+    console::{Channel, Console, Stream},
+    gate,
+    http::Outgoing,
+    plugin::Profile,
+};
+use crate::clock::Clock;
+
+pub const MAX_MEMORIES: u32 = 4;
+pub const MAX_TABLES: u32 = 16;
+/// What a component usually has: its own table and one for its imports.
+pub const MAX_TABLES_PER_SLOT: u32 = 3;
+pub const MAX_LIFTED_BYTES: usize = 16 << 20;
+pub const MAX_HANDLES: usize = 1_000;
+const MAX_RANDOM_BYTES: u64 = 64 << 10;
+
+/// About 100 µs of computing, after which a guest lets others run.
+const SLICE_FUEL: u64 = 1_000_000;
+/// Host calls burn no fuel, so a guest that spends its slice in them is made to yield by the clock.
+const SLICE_TIME: Duration = Duration::from_micros(500);
+
+/// A guest asked for more memory or table space than it may have.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OutOfMemory(String);
+
+pub struct Guest {
+    pub profile: Arc<Profile>,
+    /// The call that is running.
+    call: Option<Arc<Call>>,
+    /// What the guest said through `explain-trap` during this call.
+    pub last_words: Option<String>,
+    /// All its memories and tables together.
+    pub memory: usize,
+    share: Share,
+    table: ResourceTable,
+    /// Made on first use: seeding its generators would be most of the cost of a fresh instance.
+    wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
+    http: WasiHttpCtx,
+    outgoing: Outgoing,
+    yield_forced: bool,
+}
+
+impl Guest {
+    pub fn new_store(engine: &Engine, profile: Arc<Profile>, share: Share) -> wasmtime::Result<Store<Self>> {
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_HANDLES);
+        let (http, outgoing) = (WasiHttpCtx::new(), Outgoing::new(profile.clone()));
+        let guest = Self {
+            profile,
+            call: None,
+            last_words: None,
+            memory: 0,
+            share,
+            table,
+            wasi: None,
+            http,
+            outgoing,
+            yield_forced: false,
+        };
+        let mut store = Store::new(engine, guest);
+        store.limiter_async(|guest| guest);
+        store.set_hostcall_fuel(MAX_LIFTED_BYTES);
+        store.fuel_async_yield_interval(Some(SLICE_FUEL))?;
+        store.call_hook(yield_when_due);
+        Ok(store)
+    }
+
+    pub fn call(&self) -> &Arc<Call> {
+        self.call.as_ref().expect("a guest only runs during a call")
+    }
+
+    pub fn begin_call(&mut self, call: &Arc<Call>) {
+        self.call = Some(call.clone());
+        self.wasi.iter().for_each(|wasi| wasi.1.begin_call(call));
+    }
+
+    /// Returns the end of what the call wrote to standard error.
+    pub fn end_call(&mut self) -> String {
+        (self.call, self.last_words, self.outgoing.call) = (None, None, None);
+        self.share.end_call();
+        self.wasi.as_ref().map(|wasi| wasi.1.end_call()).unwrap_or_default()
+    }
+
+    async fn grow(&mut self, by: usize) -> wasmtime::Result<bool> {
+        let (wanted, limit) = (self.memory.saturating_add(by), self.profile.spec.memory);
+        if wanted > limit {
+            // A trap, not a refusal: some runtimes turn a refusal into an exception that looks like the handler's own.
+            let limit = bytesize::ByteSize(limit as u64);
+            return Err(OutOfMemory(format!("needs more than its {limit} of memory; raise `memory`")).into());
+        }
+        let call = self.call().clone();
+        self.share.grow_to(wanted, &call).await;
+        self.memory = wanted;
+        self.profile.stats.memory.fetch_add(by as u64, Relaxed);
+        Ok(true)
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.profile.stats.memory.fetch_sub(self.memory as u64, Relaxed);
+    }
+}
+
+fn yield_when_due(mut store: StoreContextMut<'_, Guest>, hook: CallHook) -> wasmtime::Result<()> {
+    let force = match hook {
+        CallHook::ReturningFromHost if gate::slice_began().elapsed() > SLICE_TIME => true,
+        // The yield itself is a call into the host, so this undoes the forcing before more fuel is handed out.
+        CallHook::CallingHost if store.data().yield_forced => false,
+        _ => return Ok(()),
+    };
+    store.data_mut().yield_forced = force;
+    store.fuel_async_yield_interval(Some(if force { 1 } else { SLICE_FUEL }))
+}
+
+#[async_trait::async_trait]
+impl ResourceLimiterAsync for Guest {
+    async fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        match maximum {
+            Some(maximum) if desired > maximum && desired <= self.profile.spec.memory => Ok(false),
+            _ => self.grow(desired - current).await,
+        }
+    }
+
+    async fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        if desired > MAX_TABLE_ELEMENTS {
+            return Err(OutOfMemory(format!("needs a table of more than {MAX_TABLE_ELEMENTS} elements")).into());
+        }
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        self.grow((desired - current) * size_of::<usize>()).await
+    }
+
+    fn memories(&self) -> usize {
+        MAX_MEMORIES as usize
+    }
+
+    fn tables(&self) -> usize {
+        MAX_TABLES as usize
+    }
+
+    fn instances(&self) -> usize {
+        256
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let wasi = self.wasi.get_or_insert_with(|| {
+            let console = Console::new(self.profile.clone(), self.call.clone());
+            let context = WasiCtx::builder()
+                .stdout(Stream(console.clone(), Channel::Stdout))
+                .stderr(Stream(console.clone(), Channel::Stderr))
+                .wall_clock(self.profile.clock.clone())
+                .max_random_size(MAX_RANDOM_BYTES)
+                .allow_tcp(false)
+                .allow_udp(false)
+                .allow_ip_name_lookup(false)
+                .build();
+            Box::new((context, console))
+        });
+        WasiCtxView { ctx: &mut wasi.0, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        self.outgoing.call.clone_from(&self.call);
+        WasiHttpCtxView { hooks: &mut self.outgoing, table: &mut self.table, ctx: &mut self.http }
+    }
+}
+
+impl HostWallClock for Clock {
+    fn resolution(&self) -> Duration {
+        Duration::from_micros(1)
+    }
+
+    fn now(&self) -> Duration {
+        self.since_epoch()
+    }
+}

@@ -1,0 +1,136 @@
+//! Outgoing HTTP. Our buffered import and `wasi:http` both go through [`send`], and so through one check.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Request, Response, header::CONTENT_LENGTH};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use sandpost_core::{
+    grants::{CallError, CallErrorKind},
+    header::Header,
+};
+use tokio::sync::Semaphore;
+use wasmtime_wasi_http::{DEFAULT_FORBIDDEN_HEADERS, Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use super::{
+    Call,
+    bindings::{self, errors, http as wit},
+    guest::Guest,
+    plugin::Profile,
+};
+use crate::outside::WebBody;
+
+const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_HEADERS: usize = 256;
+/// Each `wasi:http` request is buffered in the host, so an instance may have only so many under way.
+const MAX_UNDER_WAY: usize = 16;
+
+async fn send(
+    profile: &Profile,
+    call: &Call,
+    url: &str,
+    mut request: Request<Bytes>,
+    timeout: Duration,
+) -> Result<Response<WebBody>, CallError> {
+    *request.uri_mut() = profile.spec.grants.check_http(url)?.as_str().parse().map_err(CallError::invalid)?;
+    if request.body().len() > MAX_BODY_BYTES {
+        return Err(too_large());
+    }
+    if request.method() == http::Method::CONNECT {
+        return Err(CallError::invalid("CONNECT would reach past the granted origin"));
+    }
+    // The client sets these. A `Host` of the guest's choosing could reach another site behind the same address.
+    for name in DEFAULT_FORBIDDEN_HEADERS.iter().chain([&CONTENT_LENGTH]) {
+        request.headers_mut().remove(name);
+    }
+    for (name, value) in call.trace.iter().filter_map(|header| parse_header(header).ok()) {
+        request.headers_mut().try_insert(name, value).map_err(CallError::invalid)?;
+    }
+    let response = call.caller.outside.web.send(request, timeout).await?;
+    Ok(response.map(|body| Limited::new(body, MAX_BODY_BYTES).map_err(body_error).boxed_unsync()))
+}
+
+fn parse_header(Header { name, value }: &Header) -> Result<(HeaderName, HeaderValue), CallError> {
+    let invalid = || CallError::invalid(format!("HTTP header {} is not valid", sandpost_core::text::quoted(name)));
+    Ok((name.parse().map_err(|_| invalid())?, HeaderValue::from_bytes(value.as_bytes()).map_err(|_| invalid())?))
+}
+
+fn too_large() -> CallError {
+    CallError::invalid(format!("an HTTP body is larger than the limit of {} MiB", MAX_BODY_BYTES >> 20))
+}
+
+fn body_error(error: Box<dyn std::error::Error + Send + Sync>) -> CallError {
+    match error.downcast::<CallError>() {
+        Ok(error) => *error,
+        Err(error) if error.is::<LengthLimitError>() => too_large(),
+        Err(error) => CallError::unavailable(error),
+    }
+}
+
+impl wit::Host for Guest {
+    async fn send(&mut self, request: wit::Request) -> Result<wit::Response, errors::CallError> {
+        let wit::Request { method, url, headers, body, timeout_ms } = request;
+        if headers.len() > MAX_HEADERS {
+            return Err(CallError::invalid(format!("an HTTP request may have at most {MAX_HEADERS} headers")).into());
+        }
+        let mut request = Request::new(Bytes::from(body));
+        *request.method_mut() = method.parse().map_err(CallError::invalid)?;
+        *request.headers_mut() = bindings::take_headers(headers).iter().map(parse_header).collect::<Result<_, _>>()?;
+        let (profile, call, timeout) = (self.profile.clone(), self.call().clone(), self.wait(timeout_ms));
+        let (head, body) = send(&profile, &call, &url, request, timeout).await?.into_parts();
+        let headers = head
+            .headers
+            .iter()
+            .map(|(name, value)| Header::new(name.as_str(), String::from_utf8_lossy(value.as_bytes())));
+        let headers = bindings::give_headers(headers.collect());
+        Ok(wit::Response { status: head.status.as_u16(), headers, body: body.collect().await?.to_bytes().into() })
+    }
+}
+
+/// Where `wasi:http` hands over its requests.
+pub struct Outgoing {
+    pub call: Option<Arc<Call>>,
+    profile: Arc<Profile>,
+    under_way: Option<Arc<Semaphore>>,
+}
+
+impl Outgoing {
+    pub fn new(profile: Arc<Profile>) -> Self {
+        Self { call: None, profile, under_way: None }
+    }
+}
+
+type Sent = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+impl WasiHttpHooks for Outgoing {
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Sent,
+    ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Sent), Error>> + Send> {
+        let (profile, call) = (self.profile.clone(), self.call.clone());
+        let under_way = self.under_way.get_or_insert_with(|| Arc::new(Semaphore::new(MAX_UNDER_WAY))).clone();
+        let timeout =
+            options.and_then(|options| options.first_byte_timeout).unwrap_or(Duration::MAX).min(profile.spec.timeout);
+        Box::new(async move {
+            let (call, url) = (call.ok_or(Error::HttpRequestDenied)?, request.uri().to_string());
+            let _place = under_way.acquire().await;
+            let (head, body) = request.into_parts();
+            let body =
+                Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|error| to_wasi(body_error(error)))?;
+            let response = send(&profile, &call, &url, Request::from_parts(head, body.to_bytes()), timeout)
+                .await
+                .map_err(to_wasi)?;
+            Ok((response.map(|body| body.map_err(to_wasi).boxed_unsync()), Box::new(async { Ok(()) }) as Sent))
+        })
+    }
+}
+
+/// Only `internal-error` can carry words, and a refusal has to name the line that would grant the call.
+fn to_wasi(error: CallError) -> Error {
+    match error.kind {
+        CallErrorKind::Timeout => Error::HttpResponseTimeout,
+        _ => Error::InternalError(Some(error.message)),
+    }
+}

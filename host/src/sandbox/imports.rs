@@ -1,0 +1,66 @@
+//! The `log`, `config` and `request` imports.
+
+use std::time::Duration;
+
+use sandpost_core::{
+    event::Post,
+    grants::CallError,
+    header::{self, Header},
+    output,
+};
+
+use super::{
+    bindings::{self, config, errors, log, request, types},
+    console::{self, MAX_MESSAGE_BYTES},
+    guest::Guest,
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+
+impl types::Host for Guest {}
+
+impl errors::Host for Guest {}
+
+impl log::Host for Guest {
+    fn log(&mut self, level: log::Level, message: String) {
+        console::log(&self.profile, self.call(), level, &message);
+    }
+
+    fn explain_trap(&mut self, reason: String) {
+        self.last_words = Some(self.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
+    }
+}
+
+impl config::Host for Guest {
+    fn get(&mut self) -> String {
+        self.profile.spec.config.clone()
+    }
+}
+
+impl Guest {
+    /// How long an outgoing call may wait. The plugin's own timeout ends it in any case.
+    pub fn wait(&self, timeout_ms: Option<u64>) -> Duration {
+        timeout_ms.map_or(DEFAULT_WAIT, Duration::from_millis).min(self.profile.spec.timeout * 2)
+    }
+}
+
+impl request::Host for Guest {
+    async fn send(
+        &mut self,
+        subject: String,
+        headers: Vec<types::Header>,
+        payload: Vec<u8>,
+        timeout_ms: Option<u64>,
+    ) -> Result<request::Response, errors::CallError> {
+        self.profile.spec.grants.check_request(&subject)?;
+        let (call, mut headers) = (self.call().clone(), bindings::take_headers(headers));
+        output::prepare_headers(&mut headers, &call.trace, &[]).map_err(CallError::invalid)?;
+        headers.push(Header::new(header::HOPS, call.event.hops().saturating_add(1).to_string()));
+        if call.caller.subject.matches(&subject) {
+            headers.push(Header::new(header::REENTRY, "true"));
+        }
+        let request = Post { subject, headers, payload: payload.into() };
+        let response = call.caller.outside.requests.send(request, self.wait(timeout_ms)).await?;
+        Ok(request::Response { headers: bindings::give_headers(response.headers), payload: response.payload.into() })
+    }
+}

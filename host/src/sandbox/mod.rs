@@ -1,0 +1,149 @@
+//! Runs plugins under their limits. The only code that names wasmtime.
+
+mod bindings;
+mod budget;
+mod call;
+mod console;
+mod file;
+mod gate;
+mod guest;
+mod http;
+mod imports;
+mod instance;
+mod module;
+mod plugin;
+mod state;
+
+use std::{num::NonZeroUsize, sync::Arc};
+
+use etcetera::BaseStrategy;
+use tokio::runtime::Runtime;
+use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig, component::Linker};
+
+use self::{budget::Budget, guest::Guest};
+pub use self::{
+    call::{Call, Caller, Cost, Entry, Verdict},
+    file::{LoadError, MAX_MODULE_BYTES},
+    gate::Gate,
+    module::Module,
+    plugin::Plugin,
+};
+use crate::clock::Clock;
+
+pub const DEFAULT_GUEST_MEMORY: usize = 1 << 30;
+
+/// Twice what the budget admits, because each route may always start one more.
+const POOL_SLOTS: u32 = 2 * budget::MAX_INSTANCES as u32;
+const MAX_TABLE_ELEMENTS: usize = 100_000;
+const MAX_WASM_STACK: usize = 1 << 20;
+/// Pages that are reset by copying when a slot is reused, which is cheaper than faulting them in again.
+const KEEP_RESIDENT: usize = 2 << 20;
+
+/// Guests give way to the thread that serves connections, and compiling gives way to both.
+const GUEST_NICENESS: i32 = 5;
+const COMPILER_NICENESS: i32 = 10;
+
+pub struct Sandbox {
+    engine: Engine,
+    linker: Linker<Guest>,
+    compilers: rayon::ThreadPool,
+    workers: Workers,
+    cores: usize,
+    budget: Arc<Budget>,
+    clock: Clock,
+}
+
+impl Sandbox {
+    /// `guest_memory` bounds all instances together.
+    pub fn new(guest_memory: usize, clock: Clock) -> Result<Arc<Self>, LoadError> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let engine = engine()?;
+        let compilers = rayon::ThreadPoolBuilder::new()
+            .thread_name(|_| "compiler".into())
+            .start_handler(|_| lower_priority(COMPILER_NICENESS))
+            .build()
+            .map_err(wasmtime::Error::new)?;
+        let workers = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(cores)
+            .thread_name("guest")
+            .on_thread_start(|| lower_priority(GUEST_NICENESS))
+            // A slice is long, so look for other work after each.
+            .global_queue_interval(2)
+            .event_interval(4)
+            .enable_all()
+            .build()
+            .map_err(wasmtime::Error::new)?;
+        let (linker, budget) = (bindings::linker(&engine)?, Budget::new(guest_memory));
+        Ok(Arc::new(Self { engine, linker, compilers, workers: Workers(Some(workers)), cores, budget, clock }))
+    }
+
+    /// Gives back the instances that no call has needed since the last time.
+    pub fn release_idle(&self) {
+        let budget = self.budget.clone();
+        self.workers.spawn(async move { budget.release_unneeded() });
+    }
+}
+
+/// The threads that run long calls, one for each core.
+struct Workers(Option<Runtime>);
+
+impl std::ops::Deref for Workers {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        self.0.as_ref().expect("the runtime is only taken on drop")
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // A plain drop blocks, which async code may not.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+fn engine() -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config.consume_fuel(true).max_wasm_stack(MAX_WASM_STACK).cache(cache());
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(POOL_SLOTS)
+        .total_memories(POOL_SLOTS)
+        .total_stacks(POOL_SLOTS)
+        .total_tables(POOL_SLOTS * guest::MAX_TABLES_PER_SLOT)
+        .total_core_instances(u32::MAX)
+        .max_memories_per_component(guest::MAX_MEMORIES)
+        .max_memories_per_module(guest::MAX_MEMORIES)
+        .max_tables_per_component(guest::MAX_TABLES)
+        .max_tables_per_module(guest::MAX_TABLES)
+        .max_component_instance_size(64 << 20)
+        .max_core_instance_size(16 << 20)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_unused_warm_slots(16)
+        .linear_memory_keep_resident(KEEP_RESIDENT)
+        .table_keep_resident(64 << 10)
+        .pagemap_scan(Enabled::Auto);
+    Engine::new(config.clone().allocation_strategy(pool)).or_else(|error| {
+        tracing::info!("address space is limited, so guests run somewhat slower ({error})");
+        Engine::new(config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 << 20))
+    })
+}
+
+/// Compiled code is trusted as native code, so it is kept in the user's own cache folder and nowhere else.
+fn cache() -> Option<Cache> {
+    let open = || -> wasmtime::Result<Cache> {
+        let mut config = CacheConfig::new();
+        config.with_directory(etcetera::choose_base_strategy()?.cache_dir().join("sandpost"));
+        // Recompressing a file that is often used costs seconds of CPU for little gain.
+        config.with_optimized_compression_level(config.baseline_compression_level());
+        Cache::new(config)
+    };
+    open().inspect_err(|error| tracing::warn!("no compile cache, so each start compiles anew: {error:#}")).ok()
+}
+
+/// On Linux niceness belongs to the thread. Elsewhere it would slow the whole process.
+fn lower_priority(by: i32) {
+    if cfg!(target_os = "linux") {
+        // Failing leaves the thread at its usual priority, which is slower for others but not wrong.
+        let _ = rustix::process::nice(by);
+    }
+}

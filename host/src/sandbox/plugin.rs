@@ -1,0 +1,137 @@
+//! A module under its settings, ready to be called: picks an instance and a thread for each call.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{Poll, Waker},
+    time::{Duration, Instant},
+};
+
+use sandpost_core::{
+    manifest::{Isolation, PluginSpec},
+    outcome::{Failure, Kind},
+    secrets::Secrets,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Call, Cost, LoadError, Module, Sandbox, Verdict,
+    budget::{IdlePool, Share},
+    gate::{self, Queued},
+    instance::{Instance, Ran},
+};
+use crate::{clock::Clock, observe::stats::PluginStats};
+
+/// Below this, handing a call to another thread costs about as much as making it.
+const INLINE_NS: u64 = 20_000;
+/// Until a plugin has shown otherwise, it is taken to be slow.
+const ASSUMED_NS: u64 = 1_000_000;
+/// A slice can touch all of an instance's memory, and the page faults burn no fuel.
+const INLINE_MEMORY: usize = 32 << 20;
+
+/// All that a plugin's instances need to know of it.
+pub struct Profile {
+    pub spec: PluginSpec,
+    pub secrets: Secrets,
+    pub stats: Arc<PluginStats>,
+    pub clock: Clock,
+    pub log_topic: String,
+}
+
+pub struct Plugin {
+    pub module: Arc<Module>,
+    pub profile: Arc<Profile>,
+    idle: Arc<IdlePool>,
+    /// A moving average of how long a call computes.
+    busy_ns: AtomicU64,
+    sandbox: Arc<Sandbox>,
+}
+
+impl Plugin {
+    pub fn new(
+        sandbox: &Arc<Sandbox>,
+        module: Arc<Module>,
+        spec: &PluginSpec,
+        secrets: &Secrets,
+        stats: Arc<PluginStats>,
+    ) -> Result<Arc<Self>, LoadError> {
+        if module.initial_memory > spec.memory as u64 {
+            return Err(LoadError::StartsTooLarge(bytesize::ByteSize(module.initial_memory)));
+        }
+        let (clock, log_topic) = (sandbox.clock.clone(), format!("log lines of plugin `{}`", spec.name));
+        let profile = Arc::new(Profile { spec: spec.clone(), secrets: secrets.clone(), stats, clock, log_topic });
+        let (idle, busy_ns) = (sandbox.budget.idle_pool(), ASSUMED_NS.into());
+        Ok(Arc::new(Self { module, profile, idle, busy_ns, sandbox: sandbox.clone() }))
+    }
+
+    /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
+    pub async fn call(self: &Arc<Self>, call: Call) -> (Verdict, Cost) {
+        let call = Arc::new(call);
+        let gate = &call.caller.gate;
+        let _slot = gate.slot().await;
+        let expected_ns = self.busy_ns.load(Relaxed);
+        let (mut work, mut busy) = (Box::pin(self.clone().run(call.clone())), Duration::ZERO);
+        let inline = expected_ns < INLINE_NS && !gate.has_backlog();
+        let begun = if inline { gate::run_slice(work.as_mut(), Waker::noop(), &mut busy) } else { Poll::Pending };
+        let ((ran, size), elapsed) = match begun {
+            Poll::Ready(result) => (result, busy),
+            Poll::Pending => {
+                let (moved, queued, call) =
+                    (Instant::now(), Queued::new(&call.caller, expected_ns.max(INLINE_NS)), call.clone());
+                let task = self.sandbox.workers.spawn(async move { queued.take_turns(work, &call.stopwatch).await });
+                let (result, computed) =
+                    AbortOnDropHandle::new(task).await.unwrap_or_else(|error| (self.crashed(&error), busy));
+                let elapsed = busy + moved.elapsed();
+                busy += computed;
+                (result, elapsed)
+            }
+        };
+        let took_ns =
+            if size > INLINE_MEMORY { (busy.as_nanos() as u64).max(2 * INLINE_NS) } else { busy.as_nanos() as u64 };
+        // One slow call may be the thread being descheduled, so it counts for no more than a slice.
+        let took_ns = if inline { took_ns.min(ASSUMED_NS / 2) } else { took_ns };
+        self.busy_ns.store((self.busy_ns.load(Relaxed) * 31 + took_ns) / 32, Relaxed);
+        let cost = Cost { fuel: ran.fuel, elapsed };
+        self.profile.stats.count_call(cost.fuel, cost.elapsed);
+        (ran.verdict, cost)
+    }
+
+    /// Returns what happened, and how large the instance had become.
+    async fn run(self: Arc<Self>, call: Arc<Call>) -> (Ran, usize) {
+        let mut warm = self.idle.take();
+        loop {
+            let mut instance = match warm.take() {
+                Some(instance) => instance,
+                None => Instance::new(
+                    &self.module,
+                    self.profile.clone(),
+                    Box::pin(Share::open(&self.sandbox.budget, &call)).await,
+                ),
+            };
+            let was_warm = instance.is_warm();
+            let ran = instance.run(&self.module, &call).await;
+            // What earlier events left behind is not this one's fault.
+            if was_warm && matches!(&ran.verdict, Verdict::Ended(Err(failure)) if failure.kind == Kind::Memory) {
+                continue;
+            }
+            let (size, budget) = (instance.size(), &self.sandbox.budget);
+            if ran.intact
+                && self.profile.spec.isolation == Isolation::Shared
+                && !instance.is_worn()
+                && !budget.is_exceeded()
+            {
+                self.idle.put(instance);
+                budget.announce_relief();
+            }
+            return (ran, size);
+        }
+    }
+
+    fn crashed(&self, error: &tokio::task::JoinError) -> (Ran, usize) {
+        let mut failure = Failure::new(Kind::Trap, format!("the host failed while calling the plugin: {error}"));
+        failure.plugin.clone_from(&self.profile.spec.name);
+        (Ran { verdict: Verdict::Ended(Err(failure)), fuel: 0, intact: false }, 0)
+    }
+}

@@ -1,0 +1,134 @@
+//! Serves a core route: a queue subscription, at most once, which sheds what it cannot keep up with.
+
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
+
+use futures_util::stream;
+use sandpost_core::{event::Event, facts::Parsed, header, job::Job};
+use tokio::sync::mpsc;
+
+use super::{
+    Host,
+    dispatch::{finish_within, work_through},
+    station::{Station, Status},
+    stored,
+};
+use crate::{broker::nats::Heard, observe::repeats, pipeline::Arrival, sandbox::Caller};
+
+const MOST_QUEUED: usize = 65_536;
+const MOST_QUEUED_BYTES: usize = 64 << 20;
+
+pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<Station>>) {
+    let view = station.view();
+    let (subscription, nats) = (view.subscription(), host.nats());
+    let listen = async {
+        loop {
+            match nats.listen(&subscription.route.subject, &subscription.consumer).await {
+                Ok(listener) => return listener,
+                Err(error) => station.set_status(host, Status::Waits(format!("cannot subscribe: {error}"))),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let listener = station.stop.run_until_cancelled(listen).await;
+    // The old subscription goes only now that the new one stands, so that no request falls between them.
+    replaced.iter().for_each(|replaced| replaced.stop.cancel());
+    let Some(listener) = listener else { return };
+    let ((ordinary, ordinary_queue), (reentrant, reentrant_queue)) =
+        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let queue = Rc::new(Queue { station: station.clone(), count: Cell::new(0), bytes: Cell::new(0) });
+    let mut intake =
+        Intake { queue: queue.clone(), host: host.clone(), ordinary, reentrant, prefix: id_prefix(), serial: 0 };
+    let _listening = crate::own_task(tokio::task::unconstrained(
+        listener.run(station.stop.clone(), move |heard| intake.take(heard)),
+    ));
+    // A plugin that asks its own route is holding one of that route's places, so such requests get their own.
+    let lender = Caller::new(&host.sandbox, subscription, host.outside.clone());
+    for stream in
+        nats.streams_capturing(&subscription.route.subject).iter().filter(|name| **name != nats.names.events_stream())
+    {
+        tracing::warn!(route = %subscription.route.path, "stream `{stream}` captures its subject, and will answer its requests first");
+    }
+    drop(view);
+    let heard = async {
+        tokio::join!(biased; queue.drain(host, &station.caller, ordinary_queue), queue.drain(host, &lender, reentrant_queue));
+    };
+    let stored = async {
+        Station::retire(replaced).await;
+        stored::serve(host, station).await;
+    };
+    tokio::join!(biased; finish_within(&station.stop, host.finishing_time, heard), Box::pin(stored));
+    queue.count_shed(queue.count.get());
+}
+
+/// Core events have no place in a stream to name them by.
+fn id_prefix() -> String {
+    format!("core-{:016x}-", fastrand::u64(..))
+}
+
+struct Queued {
+    event: Event,
+    reply_to: Option<String>,
+    bytes: usize,
+}
+
+/// Counts the events that have been heard and are not finished.
+struct Queue {
+    station: Rc<Station>,
+    count: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+struct Intake {
+    queue: Rc<Queue>,
+    host: Rc<Host>,
+    ordinary: mpsc::UnboundedSender<Queued>,
+    reentrant: mpsc::UnboundedSender<Queued>,
+    prefix: String,
+    serial: u64,
+}
+
+impl Intake {
+    fn take(&mut self, Heard { message, reply_to }: Heard) {
+        let (queue, bytes) = (&self.queue, message.size());
+        queue.station.view().stats().received.add(1);
+        if queue.count.get() >= MOST_QUEUED || queue.bytes.get() >= MOST_QUEUED_BYTES {
+            return queue.count_shed(1);
+        }
+        queue.count.update(|count| count + 1);
+        queue.bytes.update(|held| held + bytes);
+        self.serial += 1;
+        let id = [&self.prefix, itoa::Buffer::new().format(self.serial)].concat();
+        let event = Event::arriving(message, id, self.host.pipeline.clock.now_ms(), None);
+        let line =
+            if header::first(&event.headers, header::REENTRY).is_some() { &self.reentrant } else { &self.ordinary };
+        // It fails only when time has run out for stopping, and what is left is then counted as shed.
+        let _ = line.send(Queued { event, reply_to, bytes });
+    }
+}
+
+impl Queue {
+    async fn drain(&self, host: &Host, caller: &Arc<Caller>, mut line: mpsc::UnboundedReceiver<Queued>) {
+        let handle = async |Queued { event, reply_to, bytes }| {
+            let (view, job) = (self.station.view(), Job::fresh(event));
+            view.run(host, caller, &job, Arrival::Core { reply_to: reply_to.as_deref() })
+                .finish(Parsed::default())
+                .await;
+            view.stats().handled.add(1);
+            self.count.update(|count| count - 1);
+            self.bytes.update(|held| held - bytes);
+        };
+        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), Some(&caller.gate), |queued| handle(queued)).await;
+    }
+
+    fn count_shed(&self, count: usize) {
+        let view = self.station.view();
+        let (route, dropped) = (&view.subscription().route.path, &view.stats().dropped);
+        dropped.add(count as u64);
+        // Under a flood even asking whether to log is too dear to do for each event.
+        let worth_asking =
+            count > 1 || (count == 1 && (dropped.get().is_power_of_two() || dropped.get().is_multiple_of(1024)));
+        if worth_asking && repeats::allow(&format!("reports of shedding on route `{route}`"), repeats::ONCE) {
+            tracing::warn!(%route, dropped = dropped.get(), "shed events: the route cannot keep up; add hosts, or make it durable");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Begins a route's events as its gate has room for them, and drives them all from the route's one task.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
+use tokio_util::sync::CancellationToken;
+
+use crate::sandbox::Gate;
+
+/// Most of them are only waiting for the server's answer.
+const MOST_RUNNING: usize = 4_096;
+/// How long one route has the thread before the connections and the other routes get it.
+const TURN: Duration = Duration::from_micros(300);
+const CLOCK_EVERY: u32 = 4;
+
+/// Runs `work` on each item until `source` has ended and all of it is finished.
+/// `source` is polled again after any work has progressed, so work may feed it without waking it.
+pub async fn work_through<S: Stream, F: Future<Output = ()>>(
+    source: S,
+    gate: Option<&Gate>,
+    mut work: impl FnMut(S::Item) -> F,
+) {
+    let (mut source, mut running, mut ended) = (pin!(source), FuturesUnordered::new(), false);
+    let turn = |cx: &mut std::task::Context<'_>| {
+        let began = Instant::now();
+        for round in 1.. {
+            if round % CLOCK_EVERY == 0 && began.elapsed() > TURN {
+                return Poll::Ready(false);
+            }
+            if running.poll_next_unpin(cx) == Poll::Ready(Some(())) {
+                continue;
+            }
+            if ended || running.len() >= MOST_RUNNING || gate.is_some_and(|gate| !gate.has_room(cx)) {
+                break;
+            }
+            match source.poll_next_unpin(cx) {
+                Poll::Ready(Some(item)) => running.push(work(item)),
+                Poll::Ready(None) => ended = true,
+                Poll::Pending => break,
+            }
+        }
+        if ended && running.is_empty() { Poll::Ready(true) } else { Poll::Pending }
+    };
+    let mut turn = turn;
+    while !poll_fn(&mut turn).await {
+        // Unlike waking ourselves, this lets the runtime look at its sockets first.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Lets `work` go on for `time` after `stop`, and then drops it.
+pub async fn finish_within(stop: &CancellationToken, time: Duration, work: impl Future<Output = ()>) {
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(time).await;
+    };
+    tokio::select! {
+        biased;
+        () = work => {}
+        () = overdue => tracing::warn!("some events did not finish in time and are being handed back"),
+    }
+}

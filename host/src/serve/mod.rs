@@ -1,0 +1,189 @@
+//! The running host: starts a task for each route, swaps snapshots under them, and stops them.
+
+mod core_route;
+mod dispatch;
+mod ordered;
+mod places;
+mod reloader;
+mod station;
+mod stored;
+mod upkeep;
+
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+
+use sandpost_core::route::Delivery;
+use tokio::sync::{Notify, watch};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+pub use self::reloader::{Files, StartError};
+use self::station::{Station, Status, View};
+use crate::{
+    broker::nats::Nats, clock::Clock, observe::repeats, outside::Outside, pipeline::Pipeline, reload::Snapshot,
+    sandbox::Sandbox, web::PooledClient,
+};
+
+/// Of the time allowed for stopping, the part kept for handing events back and confirming acknowledgements.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+pub struct Host {
+    pipeline: Pipeline<Nats>,
+    sandbox: Arc<Sandbox>,
+    outside: Outside,
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    /// By consumer. A route with nothing that can run has none.
+    stations: RefCell<HashMap<String, Rc<Station>>>,
+    status_changed: Notify,
+    /// How long events that are running get to finish when their route stops.
+    finishing_time: Duration,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// Serves until `stop`, and then stops within `grace`.
+pub async fn run(files: Files, stop: CancellationToken, grace: Duration) -> Result<(), StartError> {
+    let _summaries = crate::own_task(upkeep::summarise_logs());
+    let Some(started) = stop.run_until_cancelled(files.start()).await else { return Ok(()) };
+    let (mut reloader, nats, snapshot) = started?;
+    let services = nats.services();
+    let host = Rc::new(Host {
+        outside: Outside {
+            state: services.clone(),
+            requests: services,
+            web: Arc::new(PooledClient::default()),
+            counters: Arc::default(),
+        },
+        pipeline: Pipeline { broker: nats, clock: Clock::system() },
+        sandbox: reloader.sandbox.clone(),
+        snapshot: watch::Sender::new(snapshot.clone()),
+        stations: RefCell::default(),
+        status_changed: Notify::new(),
+        finishing_time: grace.saturating_sub(CLOSING_TIME).max(grace / 2),
+        stop,
+        tasks: TaskTracker::new(),
+    });
+    host.adopt(snapshot, None);
+    host.tasks.spawn_local(stored::post_delayed(host.clone()));
+    host.tasks.spawn_local(upkeep::look_after_leftovers(host.clone()));
+    let _chores: [AbortOnDropHandle<()>; 2] =
+        [crate::own_task(upkeep::release_idle(host.clone())), crate::own_task(host.clone().announce_ready())];
+    host.stop.run_until_cancelled(reloader.keep_current(&host)).await;
+    host.shut_down(grace).await;
+    Ok(())
+}
+
+impl Host {
+    fn nats(&self) -> &Nats {
+        &self.pipeline.broker
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    /// Whether every route is serving, as far as the host can tell.
+    pub fn is_ready(&self) -> bool {
+        self.nats().is_connected()
+            && self.snapshot.borrow().plugins.iter().all(Option::is_some)
+            && self.stations.borrow().values().all(|station| station.is_ready())
+            && !self.stop.is_cancelled()
+    }
+
+    /// Makes `snapshot` the one that new events get. A route is restarted only if how it reads has changed.
+    fn adopt(self: &Rc<Self>, snapshot: Arc<Snapshot>, before: Option<&Snapshot>) {
+        log_waiting_routes(&snapshot, before);
+        let mut old = self.stations.take();
+        for (index, subscription) in snapshot.manifest.subscriptions.iter().enumerate() {
+            if subscription.route.leaves().all(|leaf| snapshot.routes[leaf.index].lacks.is_some()) {
+                continue;
+            }
+            let view = View { snapshot: snapshot.clone(), index };
+            let station = match old.remove(&subscription.consumer) {
+                Some(station) if station.view().subscription().reads_like(subscription) => station.with_view(view),
+                replaced => self.start_station(view, replaced),
+            };
+            self.stations.borrow_mut().insert(subscription.consumer.clone(), station);
+        }
+        old.values().for_each(|station| station.stop.cancel());
+        self.snapshot.send_replace(snapshot);
+        self.status_changed.notify_waiters();
+    }
+
+    fn start_station(self: &Rc<Self>, view: View, replaced: Option<Rc<Station>>) -> Rc<Station> {
+        let (delivery, station) = (view.subscription().delivery, Station::new(self, view));
+        let (host, serving) = (self.clone(), station.clone());
+        self.tasks.spawn_local(tokio::task::unconstrained(async move {
+            let _ended = serving.ended.drop_guard_ref();
+            match delivery {
+                Delivery::Core => core_route::serve(&host, &serving, replaced).await,
+                Delivery::Durable => {
+                    Station::retire(replaced).await;
+                    stored::serve(&host, &serving).await;
+                }
+            }
+        }));
+        station
+    }
+
+    async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
+            // The connection's state is part of readiness, and changes without notice.
+            let _ = tokio::time::timeout(Duration::from_millis(500), self.status_changed.notified()).await;
+        }
+    }
+
+    /// Waits until every route has begun to serve, or has said why it cannot.
+    async fn settled(&self) {
+        let begun = || self.stations.borrow().values().all(|station| *station.status() != Status::Starting);
+        let _ = tokio::time::timeout(Duration::from_secs(15), self.until(begun)).await;
+    }
+
+    async fn announce_ready(self: Rc<Self>) {
+        self.until(|| self.is_ready()).await;
+        let manifest = self.snapshot().manifest.clone();
+        tracing::info!(name = %manifest.names.0, routes = manifest.leaves().count(), "ready");
+    }
+
+    async fn shut_down(&self, grace: Duration) {
+        tracing::info!("stopping: finishing the events that are running");
+        self.tasks.close();
+        let stopped = async {
+            self.tasks.wait().await;
+            self.nats().flush().await
+        };
+        if tokio::time::timeout(grace, stopped).await != Ok(true) {
+            tracing::warn!(
+                "the server has not confirmed the last acknowledgements, so some events may be handled again"
+            );
+        }
+        repeats::summarise(true);
+        log_totals(&self.snapshot());
+        tracing::info!("stopped");
+    }
+}
+
+fn log_waiting_routes(snapshot: &Snapshot, before: Option<&Snapshot>) {
+    let lacking = |snapshot: &Snapshot| -> Vec<_> {
+        snapshot
+            .manifest
+            .routes()
+            .filter_map(|route| Some((route.path.clone(), snapshot.routes[route.index].lacks.clone()?)))
+            .collect()
+    };
+    let known: std::collections::HashSet<_> = before.map(lacking).into_iter().flatten().collect();
+    for (route, why) in lacking(snapshot).into_iter().filter(|lack| !known.contains(lack)) {
+        tracing::warn!(%route, "route is waiting: {why}");
+    }
+}
+
+fn log_totals(snapshot: &Snapshot) {
+    for top in snapshot.manifest.subscriptions.iter().map(|subscription| &subscription.route) {
+        let stats = &snapshot.routes[top.index].stats;
+        let failed: u64 = top.tree().iter().map(|route| snapshot.routes[route.index].stats.failed.get()).sum();
+        let [received, handled, dropped, unmatched] =
+            [&stats.received, &stats.handled, &stats.dropped, &stats.unmatched].map(|it| it.get());
+        tracing::info!(route = %top.path, received, handled, dropped, unmatched, failed, "route totals");
+    }
+}

@@ -1,0 +1,253 @@
+//! Serves an ordered route: only while this host holds its lease, and one event at a time for each key.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use sandpost_core::{
+    facts::{Facts, Parsed},
+    job::Job,
+    lanes::{Key, Lanes, Move, Ran},
+    names::Place,
+};
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::{
+    Host,
+    dispatch::{finish_within, work_through},
+    places::Session,
+    station::{Station, Status},
+    stored::{self, close, deliveries},
+};
+use crate::{
+    broker::nats::{Delivery, Feed, Placement, Reading, Receipt, Shelf},
+    observe::repeats,
+    pipeline::{Arrival, Settled},
+};
+
+/// Each takes a little memory. Past this many, no new events are taken until some are through.
+pub const MOST_KEYS: usize = 200_000;
+/// Events that come off shelves are outside the feed's bound on memory, so they have one of their own.
+const MOST_RESUMING: usize = 64;
+const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(250);
+
+pub async fn read(host: &Host, station: &Station, session: &Session<'_>) {
+    let consumer = station.view().subscription().consumer.clone();
+    while let Some(asked) = session.ending.run_until_cancelled(host.nats().try_lease(&consumer)).await {
+        match asked {
+            Ok(Some(mut lease)) => {
+                let ordered = Ordered {
+                    host,
+                    station,
+                    shelf: Shelf { nats: host.nats(), consumer: &consumer },
+                    lanes: RefCell::default(),
+                    resuming: Cell::new(0),
+                };
+                // The lease is looked at first, and losing it drops all that is running before any of it can post.
+                tokio::select! {
+                    biased;
+                    () = lease.hold() => tracing::warn!(route = %station.view().subscription().route.path, "lost the lease"),
+                    () = ordered.read(session) => return lease.release().await,
+                }
+            }
+            Ok(None) => station.set_status(host, Status::StandsBy),
+            Err(error) => {
+                repeats::warn(&format!("cannot ask for the lease on `{consumer}`"), error);
+                // The leases' stream may be gone. If this fails too, the next round says so.
+                let _ = session.ending.run_until_cancelled(host.nats().refresh()).await;
+            }
+        }
+        session.ending.run_until_cancelled(sleep(ASK_FOR_LEASE_EVERY)).await;
+    }
+}
+
+struct Ordered<'a> {
+    host: &'a Host,
+    station: &'a Station,
+    shelf: Shelf<'a>,
+    lanes: RefCell<Lanes<Taken>>,
+    resuming: Cell<usize>,
+}
+
+struct Taken {
+    job: Job,
+    parsed: Parsed,
+    receipt: Receipt,
+    is_new: bool,
+}
+
+enum Work {
+    Move(Move<Taken>),
+    Refuse(Taken, String),
+    Open(Delivery),
+}
+
+struct Sources {
+    events: Option<Feed>,
+    records: Option<Feed>,
+    /// Keys whose shelves are due. They wait here, not among the moves, so that they hold up no new event.
+    due: VecDeque<Key>,
+    alarm: Pin<Box<Sleep>>,
+    alarm_ms: u64,
+}
+
+impl Ordered<'_> {
+    async fn read(&self, session: &Session<'_>) {
+        let Some(keys) = session.ending.run_until_cancelled(self.shelf.keys()).await else { return };
+        keys.into_iter().for_each(|key| self.lanes.borrow_mut().found_shelf(key));
+        let events = session.open(&session.places.events, Reading::EventsInOrder).await;
+        let records = session.open(&session.places.records, Reading::Records).await;
+        self.station.set_status(self.host, Status::HoldsLease);
+        let mut sources =
+            Sources { events, records, due: VecDeque::new(), alarm: Box::pin(sleep(Duration::ZERO)), alarm_ms: 0 };
+        let stream = session.places.events.as_ref().map_or("", Placement::stream);
+        let work = stream::poll_fn(|cx| self.next_work(&mut sources, stream, cx).map(Some))
+            .take_until(session.ending.cancelled());
+        let all = work_through(work, Some(&self.station.caller.gate), |work| self.carry_out(work));
+        finish_within(&session.ending, self.host.finishing_time, all).await;
+        self.lanes.take();
+        close(sources.events, sources.records).await;
+    }
+
+    fn next_work(&self, sources: &mut Sources, stream: &str, cx: &mut Context<'_>) -> Poll<Work> {
+        loop {
+            if self.resuming.get() < MOST_RESUMING
+                && let Some(key) = sources.due.pop_front()
+            {
+                self.resuming.update(|count| count + 1);
+                return Poll::Ready(Work::Move(Move::Resume(key)));
+            }
+            let next = self.lanes.borrow_mut().next_move();
+            match next {
+                Some(Move::Resume(key)) => sources.due.push_back(key),
+                Some(other) => return Poll::Ready(Work::Move(other)),
+                None if self.alarm_rings(sources, cx) => {}
+                None if self.lanes.borrow().keys() >= MOST_KEYS => return Poll::Pending,
+                None => {
+                    if let Poll::Ready(Some(record)) = deliveries(&mut sources.records).poll_next_unpin(cx) {
+                        return Poll::Ready(Work::Open(record));
+                    }
+                    let Poll::Ready(Some(event)) = deliveries(&mut sources.events).poll_next_unpin(cx) else {
+                        return Poll::Pending;
+                    };
+                    let (job, fault, receipt) = event.into_job(stream);
+                    self.station.view().stats().received.add(1);
+                    let taken = Taken { job, parsed: Parsed::default(), receipt, is_new: true };
+                    if let Some(refusal) = match fault {
+                        Some(fault) => Some(Work::Refuse(taken, fault.to_owned())),
+                        None => self.enter(taken),
+                    } {
+                        return Poll::Ready(refusal);
+                    }
+                }
+            }
+        }
+    }
+
+    fn alarm_rings(&self, sources: &mut Sources, cx: &mut Context<'_>) -> bool {
+        let (mut lanes, clock) = (self.lanes.borrow_mut(), &self.host.pipeline.clock);
+        let Some(due_ms) = lanes.next_alarm_ms() else { return false };
+        if std::mem::replace(&mut sources.alarm_ms, due_ms) != due_ms {
+            sources.alarm.as_mut().reset(Instant::now() + clock.until(due_ms));
+        }
+        let rings = sources.alarm.as_mut().poll(cx).is_ready();
+        if rings {
+            sources.alarm_ms = 0;
+            lanes.wake(clock.now_ms());
+        }
+        rings
+    }
+
+    /// Puts an event in its key's lane. Returns the work of failing it if it has no key.
+    fn enter(&self, mut taken: Taken) -> Option<Work> {
+        let view = self.station.view();
+        let (subscription, facts) = (view.subscription(), Facts::new(&taken.job.event, &view.subscription().reads));
+        match subscription.order_key(&facts) {
+            Ok(key) => {
+                taken.parsed = facts.suspend(&subscription.reads);
+                self.lanes.borrow_mut().arrive(key.unwrap_or_default(), taken);
+                None
+            }
+            Err(why) => {
+                drop(facts);
+                Some(Work::Refuse(taken, why))
+            }
+        }
+    }
+
+    async fn carry_out(&self, work: Work) {
+        match work {
+            Work::Move(Move::Run(key, taken)) => {
+                let ran = self.run(&key, taken).await;
+                self.lanes.borrow_mut().ran(key, ran);
+            }
+            Work::Move(Move::Resume(key)) => {
+                let ran = Box::pin(self.resume(&key)).await;
+                self.resuming.update(|count| count - 1);
+                self.lanes.borrow_mut().ran(key, ran);
+            }
+            Work::Move(Move::Shelve(key, taken)) => {
+                Box::pin(self.shelf.put(&key, Place::Back, taken.job)).await;
+                self.acknowledge(taken.receipt, taken.is_new).await;
+                self.lanes.borrow_mut().shelved(key);
+            }
+            Work::Refuse(taken, why) => {
+                let view = self.station.view();
+                Box::pin(view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).refuse(why)).await;
+                self.acknowledge(taken.receipt, taken.is_new).await;
+            }
+            Work::Open(record) => {
+                let opened = Box::pin(self.host.nats().open_when_due(record, &self.host.pipeline.clock)).await;
+                let taken =
+                    opened.map(|(job, receipt)| Taken { job, parsed: Parsed::default(), receipt, is_new: false });
+                if let Some(refusal) = taken.and_then(|taken| self.enter(taken)) {
+                    Box::pin(self.carry_out(refusal)).await;
+                }
+            }
+        }
+    }
+
+    async fn run(&self, key: &str, Taken { job, parsed, receipt, is_new }: Taken) -> Ran {
+        let ran = match self.finish(&job, parsed).await {
+            deferred @ Settled::NotBefore(_) => {
+                Box::pin(stored::settle(self.host, self.shelf.consumer, deferred, receipt)).await;
+                return Ran::Done;
+            }
+            settled => self.keep_in_front(key, settled).await,
+        };
+        self.acknowledge(receipt, is_new).await;
+        ran
+    }
+
+    async fn resume(&self, key: &str) -> Ran {
+        let Some((job, slot)) = self.shelf.first(key).await else { return Ran::ShelfEmpty };
+        let ran = match self.finish(&job, Parsed::default()).await {
+            Settled::NotBefore(due_ms) => return Ran::WaitsUntil(due_ms),
+            settled => self.keep_in_front(key, settled).await,
+        };
+        self.shelf.remove(slot).await;
+        ran
+    }
+
+    async fn finish(&self, job: &Job, parsed: Parsed) -> Settled {
+        self.station.view().run(self.host, &self.station.caller, job, Arrival::Stored).finish(parsed).await
+    }
+
+    /// Stores an event that must wait where it will be found first.
+    async fn keep_in_front(&self, key: &str, settled: Settled) -> Ran {
+        let Settled::Waits(job) = settled else { return Ran::Done };
+        let due_ms = job.due_ms();
+        Box::pin(self.shelf.put(key, Place::Front, job)).await;
+        Ran::WaitsUntil(due_ms)
+    }
+
+    async fn acknowledge(&self, receipt: Receipt, is_new: bool) {
+        receipt.acknowledge().await;
+        self.station.view().stats().handled.add(is_new.into());
+    }
+}

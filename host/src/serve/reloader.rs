@@ -1,0 +1,156 @@
+//! Brings the project's files into service: at the start, and whenever they change.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use sandpost_core::{manifest::Manifest, route::Subscription};
+
+use super::Host;
+use crate::{
+    broker::nats::{ApiError, Nats, PlaceError, Settings},
+    observe::repeats,
+    reload::{Hint, Library, ManifestFile, News, Snapshot, Watcher},
+    sandbox::Sandbox,
+};
+
+/// The server can refuse because another host is doing the same thing, so a refusal is believed only after this many.
+const REFUSALS_BELIEVED: u32 = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot watch the project's files: {0}")]
+    Watch(#[from] std::io::Error),
+}
+
+/// A project whose manifest has been read.
+pub struct Files {
+    pub file: ManifestFile,
+    pub manifest: Manifest,
+    pub settings: Settings,
+    pub sandbox: Arc<Sandbox>,
+}
+
+pub struct Reloader {
+    pub sandbox: Arc<Sandbox>,
+    watcher: Watcher,
+    /// Shared with the blocking thread that reads and compiles.
+    disk: Arc<Mutex<(ManifestFile, Library)>>,
+    /// A manifest that is valid, but that the server could not yet be asked about.
+    pending: Option<Arc<Manifest>>,
+}
+
+impl Files {
+    /// Compiles while it connects, and makes all that the manifest needs on the server.
+    pub(super) async fn start(self) -> Result<(Reloader, Nats, Arc<Snapshot>), StartError> {
+        let Self { file, manifest, settings, sandbox } = self;
+        let (folder, manifest) = (file.folder().join(&manifest.plugins_folder), Arc::new(manifest));
+        let (watcher, library) = (Watcher::new(file.path(), &folder)?, Library::new(sandbox.clone(), folder));
+        let reloader = Reloader { sandbox, watcher, disk: Arc::new(Mutex::new((file, library))), pending: None };
+        let compiling = async {
+            let (snapshot, news) = reloader.snapshot(manifest.clone(), false).await;
+            news.iter().for_each(News::log);
+            Ok::<_, StartError>(snapshot)
+        };
+        let connecting = async {
+            let nats = Nats::connect(manifest.names.clone(), settings).await;
+            while !provide(&nats, &manifest, |_| true).await.map_err(StartError::Refused)? {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            Ok(nats)
+        };
+        let (snapshot, nats) = tokio::try_join!(compiling, connecting)?;
+        Ok((reloader, nats, snapshot))
+    }
+}
+
+impl Reloader {
+    pub async fn keep_current(&mut self, host: &Rc<Host>) {
+        loop {
+            let thorough = self.watcher.next().await == Hint::Asked;
+            let serving = host.snapshot();
+            let manifest = self.next_manifest(host, &serving.manifest, thorough).await;
+            let (snapshot, news) =
+                self.snapshot(manifest.clone().unwrap_or_else(|| serving.manifest.clone()), thorough).await;
+            if !Arc::ptr_eq(&snapshot, &serving) {
+                host.adopt(snapshot, Some(&serving));
+                host.settled().await;
+            }
+            news.iter().for_each(News::log);
+            if let Some(manifest) = manifest {
+                tracing::info!(routes = manifest.leaves().count(), "loaded manifest");
+            }
+        }
+    }
+
+    /// A changed manifest that is fit to serve, and for which the server is prepared.
+    async fn next_manifest(&mut self, host: &Host, serving: &Manifest, thorough: bool) -> Option<Arc<Manifest>> {
+        let refuse =
+            |why: &dyn std::fmt::Display| tracing::error!("refused manifest, and the old one serves on: {why}");
+        if let Some(read) = self.on_disk(move |(file, _)| file.changed(thorough)).await {
+            self.pending = read.inspect_err(|bad| refuse(bad)).ok().map(Arc::new);
+        }
+        let manifest = self.pending.take()?;
+        if let Some(key) = manifest.needs_restart(serving) {
+            refuse(&format_args!("a change of `{key}` needs a restart"));
+            return None;
+        }
+        // Compiling comes first, so that a route's place is not moved long before the route is.
+        self.on_disk({
+            let manifest = manifest.clone();
+            move |(_, library)| library.prepare(&manifest)
+        })
+        .await;
+        // An edit to one route must not move another back from where a newer host has put it.
+        let is_changed = |route: &Subscription| !serving.subscriptions.iter().any(|old| old.reads_like(route));
+        match provide(host.nats(), &manifest, is_changed).await {
+            Ok(true) => return Some(manifest),
+            Ok(false) => self.pending = Some(manifest),
+            Err(why) => refuse(&why),
+        }
+        None
+    }
+
+    async fn snapshot(&self, manifest: Arc<Manifest>, thorough: bool) -> (Arc<Snapshot>, Vec<News>) {
+        self.on_disk(move |(_, library)| library.snapshot(&manifest, thorough)).await
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut (ManifestFile, Library)) -> T + Send + 'static,
+    ) -> T {
+        let disk = self.disk.clone();
+        tokio::task::spawn_blocking(move || work(&mut disk.lock()))
+            .await
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+}
+
+/// Returns false if the server cannot be asked just now, and fails if it will not serve the manifest.
+async fn provide(nats: &Nats, manifest: &Manifest, may_move: impl Fn(&Subscription) -> bool) -> Result<bool, String> {
+    for tries in 1.. {
+        match nats.provide_all(manifest, &may_move).await {
+            // A route that has to wait says so itself.
+            Ok(waiting) => {
+                waiting
+                    .iter()
+                    .filter(|(what, _)| !what.starts_with("route"))
+                    .for_each(|(what, why)| repeats::warn(what, why));
+                return Ok(true);
+            }
+            Err(PlaceError::Refused(why)) => return Err(why),
+            Err(PlaceError::Trouble(ApiError::Refused(refused))) if refused.code != 503 => match tries {
+                REFUSALS_BELIEVED => {
+                    return Err(format!("the server will not make what the manifest needs: {refused}"));
+                }
+                _ => tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await,
+            },
+            Err(error) => {
+                repeats::warn("waiting for the server", error);
+                break;
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,173 @@
+//! Serves what JetStream holds: a route's events and retries, and delayed messages.
+
+use std::rc::Rc;
+
+use futures_util::{StreamExt, future::Either, stream};
+use sandpost_core::{
+    facts::Parsed,
+    job::{Job, Task},
+    names::Queue,
+    route::Delivery as Guarantee,
+};
+
+use super::{
+    Host,
+    dispatch::{finish_within, work_through},
+    ordered,
+    places::{Places, Reader, Session, keep_reading},
+    station::{Station, Status},
+};
+use crate::{
+    broker::{
+        Assurance, Broker,
+        nats::{Delivery, Feed, Intent, PlaceError, Placement, Reading, Receipt},
+    },
+    observe::repeats,
+    pipeline::{Arrival, Settled},
+};
+
+pub async fn serve(host: &Host, station: &Station) {
+    keep_reading(host.nats(), &station.stop, RouteReader { host, station }).await;
+}
+
+pub async fn post_delayed(host: Rc<Host>) {
+    keep_reading(host.nats(), &host.stop, DelayReader(&host)).await;
+}
+
+struct RouteReader<'a> {
+    host: &'a Host,
+    station: &'a Station,
+}
+
+impl Reader for RouteReader<'_> {
+    async fn find(&self, last: &Places) -> Result<Places, PlaceError> {
+        let (nats, view) = (self.host.nats(), self.station.view());
+        let (subscription, manifest) = (view.subscription(), &view.snapshot.manifest);
+        if let Some(drained) = last.events.as_ref().filter(|events| events.is_drained()) {
+            nats.finish_move(drained, manifest).await?;
+        }
+        let events = match subscription.delivery {
+            Guarantee::Durable => nats.place(subscription, Intent::Keep(last.events.as_ref())).await?,
+            Guarantee::Core if nats.has_jetstream() => nats.leave_streams(subscription, manifest).await?,
+            Guarantee::Core => return Ok(Places::default()),
+        };
+        Ok(Places { events, records: Some(nats.place_retries(&subscription.consumer).await?) })
+    }
+
+    fn report(&self, error: Option<&PlaceError>) {
+        let (host, station, view) = (self.host, self.station, self.station.view());
+        let route = &view.subscription().route.path;
+        if view.subscription().delivery == Guarantee::Core {
+            error
+                .iter()
+                .for_each(|error| repeats::warn(&format!("core route `{route}` cannot read its stored events"), error));
+            return station.set_status(host, Status::Serving);
+        }
+        station.troubled.set(error.is_some());
+        match error {
+            None => host.status_changed.notify_waiters(),
+            Some(PlaceError::Trouble(why)) => repeats::warn(&format!("route `{route}` cannot reach its consumer"), why),
+            Some(PlaceError::StandsDown(why)) => station.set_status(host, Status::StandsDown(why.clone())),
+            Some(other) => station.set_status(host, Status::Waits(other.to_string())),
+        }
+    }
+
+    async fn read(&self, session: &Session<'_>) {
+        let (host, station) = (self.host, self.station);
+        if station.view().subscription().order_by.is_some() {
+            return ordered::read(host, station, session).await;
+        }
+        let mut events = session.open(&session.places.events, Reading::Events).await;
+        let mut records = session.open(&session.places.records, Reading::Records).await;
+        station.set_status(host, Status::Serving);
+        let stream = session.places.events.as_ref().map_or("", Placement::stream);
+        // They take turns, so that neither a backlog nor a burst of retries holds up the other.
+        let source =
+            stream::select(deliveries(&mut events).map(Either::Left), deliveries(&mut records).map(Either::Right));
+        let work = async |delivery| match delivery {
+            Either::Left(event) => handle_event(host, station, stream, event).await,
+            Either::Right(record) => Box::pin(handle_record(host, station, record)).await,
+        };
+        finish_within(
+            &session.ending,
+            host.finishing_time,
+            work_through(source, Some(&station.caller.gate), |it| work(it)),
+        )
+        .await;
+        close(events, records).await;
+    }
+}
+
+pub fn deliveries(feed: &mut Option<Feed>) -> impl futures_util::Stream<Item = Delivery> + Unpin {
+    feed.as_mut().map_or_else(|| Either::Right(stream::empty()), Either::Left)
+}
+
+pub async fn close(events: Option<Feed>, records: Option<Feed>) {
+    futures_util::future::join_all(events.into_iter().chain(records).map(Feed::close)).await;
+}
+
+async fn handle_event(host: &Host, station: &Station, stream: &str, delivery: Delivery) {
+    let (view, (job, fault, receipt)) = (station.view(), delivery.into_job(stream));
+    view.stats().received.add(1);
+    let run = view.run(host, &station.caller, &job, Arrival::Stored);
+    let settled = match fault {
+        Some(fault) => Box::pin(run.refuse(fault.to_owned())).await,
+        None => run.finish(Parsed::default()).await,
+    };
+    settle(host, &view.subscription().consumer, settled, receipt).await;
+    view.stats().handled.add(1);
+}
+
+async fn handle_record(host: &Host, station: &Station, delivery: Delivery) {
+    let Some((job, receipt)) = host.nats().open_when_due(delivery, &host.pipeline.clock).await else { return };
+    let view = station.view();
+    let settled = view.run(host, &station.caller, &job, Arrival::Stored).finish(Parsed::default()).await;
+    settle(host, &view.subscription().consumer, settled, receipt).await;
+}
+
+/// The one place where an unordered event is acknowledged: after all that came of it is with the server.
+pub async fn settle(host: &Host, consumer: &str, settled: Settled, receipt: Receipt) {
+    match settled {
+        Settled::Done => {}
+        Settled::Waits(job) => Box::pin(queue_retry(host, consumer, job)).await,
+        Settled::NotBefore(due_ms) => return receipt.defer(due_ms),
+    }
+    receipt.acknowledge().await;
+}
+
+pub async fn queue_retry(host: &Host, consumer: &str, job: Job) {
+    // With confirmation, storing does not return until it has worked.
+    let _ = host.nats().store(&job.into(), Queue::Retry { consumer }, Assurance::Confirmed).await;
+}
+
+struct DelayReader<'a>(&'a Host);
+
+impl Reader for DelayReader<'_> {
+    async fn find(&self, _: &Places) -> Result<Places, PlaceError> {
+        let nats = self.0.nats();
+        Ok(Places { events: None, records: if nats.has_jetstream() { Some(nats.place_delays().await?) } else { None } })
+    }
+
+    fn report(&self, error: Option<&PlaceError>) {
+        error.iter().for_each(|error| repeats::warn("cannot read the delayed messages", error));
+    }
+
+    async fn read(&self, session: &Session<'_>) {
+        let (host, mut records) = (self.0, session.open(&session.places.records, Reading::Records).await);
+        let post = async |delivery| {
+            let Some((job, receipt)) = host.nats().open_when_due(delivery, &host.pipeline.clock).await else { return };
+            let settled = match &job.progress.task {
+                Task::Post { route, .. } => host.pipeline.post_delayed(&job, route).await,
+                _ => host.pipeline.orphaned(&job, "unknown", 0).await,
+            };
+            settle(host, "", settled, receipt).await;
+        };
+        finish_within(
+            &session.ending,
+            host.finishing_time,
+            work_through(deliveries(&mut records), None, |it| post(it)),
+        )
+        .await;
+        close(None, records).await;
+    }
+}

@@ -1,0 +1,47 @@
+//! The one HTTP client that all plugins share.
+
+use std::{error::Error, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use sandpost_core::grants::CallError;
+use tokio::sync::OnceCell;
+
+use crate::outside::{Web, WebBody};
+
+/// Built on first use: most hosts never need the system's certificates.
+#[derive(Default)]
+pub struct PooledClient(OnceCell<reqwest::Client>);
+
+#[async_trait]
+impl Web for PooledClient {
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<http::Response<WebBody>, CallError> {
+        let client = self.0.get_or_try_init(build).await?;
+        let mut request = reqwest::Request::try_from(request).map_err(describe)?;
+        *request.timeout_mut() = Some(timeout);
+        let response = http::Response::from(client.execute(request).await.map_err(describe)?);
+        Ok(response.map(|body| body.map_err(describe).boxed_unsync()))
+    }
+}
+
+async fn build() -> Result<reqwest::Client, CallError> {
+    // A redirect could lead anywhere, so following one is up to the plugin, whose next call is checked again.
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(256);
+    tokio::task::spawn_blocking(|| builder.build()).await.map_err(CallError::unavailable)?.map_err(describe)
+}
+
+fn describe(error: reqwest::Error) -> CallError {
+    if error.is_timeout() {
+        return CallError::timeout("the HTTP call timed out");
+    }
+    // A URL may hold a secret in a form that redaction does not know.
+    let error = error.without_url();
+    let causes: Vec<_> =
+        std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).map(ToString::to_string).collect();
+    if error.is_builder() { CallError::invalid(causes.join(": ")) } else { CallError::unavailable(causes.join(": ")) }
+}
