@@ -30,7 +30,8 @@ pub enum Broker {
     JetStream,
 }
 
-/// An event and what must come of it, in any order: `NAME` for a post to `out.NAME`, `failed:ROUTE:KIND` for a failure.
+/// An event and what must come of it, in any order: `NAME` for a post to `out.NAME`, `extra` for one to that
+/// subject, and `failed:ROUTE:KIND` for a failure.
 pub type Case<'a> = (Message, &'a str);
 
 pub struct Played {
@@ -102,7 +103,7 @@ impl Broker {
         let server = Server::start().await;
         let (bus, mut host) = (server.bus().await, project.sandpost(&["run"]).on(&server).spawn().ready().await);
         // Unlike a stream, a subscription shows an output that was posted twice.
-        let mut subscription = bus.subscribe_all(&["out.>", &format!("{FAILED}>")]).await;
+        let mut subscription = bus.subscribe_all(&["out.>", "extra", &format!("{FAILED}>")]).await;
         let mut messages = Vec::new();
         if self == Self::Core {
             for event in events {

@@ -12,7 +12,8 @@ pub fn handler(imports: &str, body: &str, more: &str) -> Vec<u8> {
             (data (i32.const 128) "out.wat")
             (data (i32.const 256) "wat")
             (func (export "cabi_realloc") (param i32 i32 i32) (param $size i32) (result i32)
-                (i32.shl (memory.grow (i32.add (i32.shr_u (local.get $size) (i32.const 16)) (i32.const 1))) (i32.const 16)))
+                (memory.grow (i32.add (i32.shr_u (local.get $size) (i32.const 16)) (i32.const 1)))
+                (i32.shl (i32.const 16)))
             (func (export "sandpost:plugin/handler@0.1.0#handle")
                 (param i32 i32 i32 i32 i32 i32 i32) (param $payload_length i32) (param i64 i32 i64 i32) (result i32)
                 {body}

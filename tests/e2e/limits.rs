@@ -52,8 +52,8 @@ async fn a_guest_that_overflows_its_stack_traps() {
 }
 
 #[tokio::test]
-async fn a_sleeping_guest_runs_out_of_time() {
-    let rig = rig_with("timeout = '1s'").await;
+async fn a_sleeping_guest_runs_out_of_time_by_default() {
+    let rig = rig_with("").await;
     rig.project.install("h", handmade::sleeper());
     fails_alone(&rig, Message::new("in", "sleep"), "timeout").await;
 }

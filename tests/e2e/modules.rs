@@ -64,8 +64,6 @@ async fn any_other_file_is_refused_with_what_it_is_and_what_to_do() {
     ];
     for (file, words) in files {
         let output = project_with(file).sandpost(&["check"]).output().await.exits(1);
-        // A long message is wrapped.
-        let said = output.stdout.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
-        assert!(said.contains("h.wasm") && words.iter().all(|word| said.contains(word)), "{words:?}: {output:?}");
+        assert!(words.iter().chain(&["h.wasm"]).all(|word| output.stdout.contains(word)), "{words:?}: {output:?}");
     }
 }

@@ -48,7 +48,7 @@ async fn set_manifest(rig: &Rig, host: &Host, text: &str) {
     host.wait_for_nth_log(earlier + 1, &["loaded manifest"]).await;
 }
 
-/// Sends numbered events and requests while `changes` runs. Asserts that each was handled once, and returns the outputs.
+/// Sends numbered events and requests while `changes` runs. Asserts one output for each, and returns them.
 async fn under_load(rig: &Rig, changes: impl Future<Output = ()>) -> Vec<Message> {
     let (posted, done) = (rig.bus.subscribe("out.version").await, Cell::new(false));
     let load = async {

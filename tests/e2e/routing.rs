@@ -227,7 +227,7 @@ async fn nested_routes_inherit_settings_and_add_to_emits(broker: Broker) {
         route.own = { type = 'own', handler = 'h', on_error = 'siren' }";
     let kind = |kind: &str, cue| Message::json("in", json!({ "kind": kind })).with_header("Cue-h", cue);
     let cases = [
-        (kind("wide", "post extra out.h"), "h"),
+        (kind("wide", "post extra out.h"), "extra h"),
         (kind("plain", "post extra out.h"), "failed:in.plain:output alarm"),
         (kind("own", "reject"), "failed:in.own:failed siren"),
     ];

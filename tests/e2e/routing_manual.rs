@@ -60,7 +60,7 @@ async fn each_worked_example_does_what_its_table_says() {
         let rows: Vec<Row> = example.lines().filter(|line| line.starts_with("| `")).map(Row::read).collect();
         let project = stand_in(between(example, "```toml\n", "```"), &rows);
         let checked = project.sandpost(&["check"]).output().await.exits(0);
-        assert!(!checked.stdout.contains("sandpost.toml:"), "{checked:?}");
+        assert!(!checked.stdout.contains("warning"), "{checked:?}");
         for Row { event, calls: expected, failed } in rows {
             let output = project.pipe(std::slice::from_ref(&event)).await;
             assert_eq!(sorted(calls(&output.stderr)), expected, "{event:?}: {output:?}");

@@ -42,8 +42,11 @@ async fn a_manifest_with_a_bom_and_crlf_works() {
 #[tokio::test]
 async fn a_typo_stops_the_start_and_shows_its_line_and_the_nearest_key() {
     let text = "\u{feff}name = 'shop'\r\n[route.in]\r\nsubject = 'in'\r\nhandlr = 'h'\r\n";
-    let output = Project::new(text).sandpost(&["run"]).output().await.exits(1);
-    assert!(output.stderr.contains("sandpost.toml:4:1") && output.stderr.contains("`handler`"), "{output:?}");
+    let project = Project::new(text);
+    let run = project.sandpost(&["run"]).output().await.exits(1);
+    assert!(run.stderr.contains("sandpost.toml:4:1") && run.stderr.contains("`handler`"), "{run:?}");
+    let check = project.sandpost(&["check"]).output().await.exits(1);
+    assert!(check.stdout.contains("sandpost.toml:4:1") && check.stdout.contains("handlr = 'h'"), "{check:?}");
 }
 
 #[tokio::test]
@@ -86,5 +89,5 @@ async fn a_missing_manifest_is_a_failed_job_and_an_unknown_flag_a_wrong_call() {
 async fn the_demo_project_passes_check() {
     let demo = sandpost_tests::repository().join("sandpost.toml");
     let output = Project::new("").sandpost(&["check", "--manifest", demo.to_str().unwrap()]).output().await.exits(0);
-    assert!(!output.stdout.contains("sandpost.toml:"), "{output:?}");
+    assert!(!output.stdout.contains("warning"), "{output:?}");
 }

@@ -7,8 +7,7 @@ use sandpost_tests::{Message, Rig, Server};
 
 use crate::cast::{cast, event, seen, sorted};
 
-/// A wildcard is one only when it is a whole token.
-const LITERALS: [&str; 7] = ["a", "a", "a", "b", "A", "ab", "a*"];
+const LITERALS: [&str; 7] = ["a", "a", "a", "b", "A", "ab", "é"];
 
 /// Which pattern, by its number, takes which subject.
 type Deliveries = BTreeSet<(usize, String)>;

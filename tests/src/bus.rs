@@ -122,7 +122,15 @@ impl Bus {
 
     /// Waits until a consumer has had all of its messages acknowledged.
     pub async fn wait_until_settled(&self, stream: &str, consumer: &str) {
-        until(&format!("{consumer} to settle its events"), async || self.owed(stream, consumer).await == Some(0)).await
+        let stream = self.jetstream.get_stream_no_info(stream).await.unwrap();
+        let is_settled = async || {
+            let Ok(info) = stream.consumer_info(consumer).await else { return false };
+            // The count of pending messages lags behind a publisher's confirmation, so ask the stream too.
+            let filter = if info.config.filter_subject.is_empty() { ">" } else { &info.config.filter_subject };
+            let last = stream.get_last_raw_message_by_subject(filter).await.map_or(0, |last| last.sequence);
+            info.num_pending == 0 && info.num_ack_pending == 0 && info.delivered.stream_sequence >= last
+        };
+        until(&format!("{consumer} to settle its events"), is_settled).await
     }
 
     /// How many messages a consumer has yet to have acknowledged, if it exists.

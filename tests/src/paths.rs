@@ -24,10 +24,13 @@ pub fn example(name: &str) -> Vec<u8> {
     read_module(&repository().join("plugins"), name)
 }
 
-/// `NATS_SERVER`, or the one on the path. Debian puts it in `/usr/sbin`, which is on root's path only.
+/// `NATS_SERVER`, or the first on the path, in Debian's place for it, or where `cargo xtask` unpacks it without root.
 pub(crate) fn server_binary() -> PathBuf {
-    let debian = Some(PathBuf::from("/usr/sbin/nats-server")).filter(|path| path.exists());
-    from_env("NATS_SERVER").or(debian).unwrap_or_else(|| "nats-server".into())
+    let cache = from_env("XDG_CACHE_HOME").unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
+    let (path, unpacked) = (env::var_os("PATH").unwrap_or_default(), cache.join("sandpost-dev/nats-server/usr"));
+    let folders = env::split_paths(&path).chain(["/usr/sbin".into(), unpacked.join("sbin"), unpacked.join("bin")]);
+    let found = || folders.map(|folder| folder.join("nats-server")).find(|file| file.is_file());
+    from_env("NATS_SERVER").or_else(found).expect("no nats-server; `cargo xtask test` installs one")
 }
 
 /// One compile cache for all tests, so that each guest is compiled once.
