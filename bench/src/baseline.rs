@@ -13,7 +13,7 @@ use tokio::process::Child;
 use crate::native::Form;
 
 const PYTHON_PACKAGES: [&str; 3] = ["faststream[nats]==0.7.8", "nats-py==2.17.0", "uvloop==0.24.0"];
-const NODE_PACKAGES: [&str; 1] = ["@nats-io/transport-node@3.4.0"];
+const NODE_PACKAGES: [&str; 1] = ["@nats-io/transport-node@3.3.1"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Baseline {
@@ -116,7 +116,7 @@ fn python_folder() -> PathBuf {
 }
 
 fn node_folder() -> PathBuf {
-    tools().join("nats-js-3.4.0")
+    tools().join("nats-js-3.3.1")
 }
 
 fn tools() -> PathBuf {

@@ -5,8 +5,8 @@ use crate::figures::Metric::{CpuPercent, Millis, ResidentMib};
 use crate::setup::{Module, PRICE, Setup};
 use crate::trials::{Backlog, Trial};
 
-/// About 200 µs on a core at 3 GHz. The report's CPU per event shows what it came to.
-const COMPUTE_ROUNDS: u64 = 100_000;
+/// About 200 µs on a current server core. The report's CPU per event shows what it came to.
+const COMPUTE_ROUNDS: u64 = 110_000;
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
     let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
