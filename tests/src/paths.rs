@@ -2,10 +2,13 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-/// The root of the checkout.
+/// The root of the checkout. Several may share a target folder, so cargo's word at run time beats the compiled one.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+    static PACKAGE: LazyLock<PathBuf> =
+        LazyLock::new(|| from_env("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into()));
+    PACKAGE.parent().unwrap()
 }
 
 /// `SANDPOST_BIN`, or the debug build.
