@@ -9,6 +9,7 @@ mod pipeline;
 mod reload;
 mod sandbox;
 mod serve;
+mod trial;
 mod web;
 
 use std::process::ExitCode;

@@ -26,6 +26,15 @@ impl Event {
         Self { id, subject, headers, payload, timestamp_ms, sequence }
     }
 
+    pub fn stored(message: Post, stream: &str, sequence: u64, timestamp_ns: u64) -> Self {
+        Self::arriving(
+            message,
+            crate::ids::stored_event(stream, sequence, timestamp_ns),
+            timestamp_ns / 1_000_000,
+            Some(sequence),
+        )
+    }
+
     /// How many handlers came before it in its chain.
     pub fn hops(&self) -> u32 {
         header::first(&self.headers, header::HOPS).and_then(|count| count.parse().ok()).unwrap_or(0)

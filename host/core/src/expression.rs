@@ -22,6 +22,9 @@ pub const MAX_ITERATIONS: u64 = 1_000_000;
 const VARIABLES: [&str; 4] = ["subject", "tokens", "headers", "data"];
 const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
+const COMMON_FUNCTIONS: [&str; 9] =
+    ["contains", "endsWith", "lowerAscii", "matches", "size", "split", "startsWith", "string", "upperAscii"];
+
 type Arithmetic = fn(Value, Value) -> ResolveResult;
 
 /// CEL refuses `19.99 * 2`, but JSON does not tell integers from doubles, so these stand in for its operators.
@@ -93,7 +96,15 @@ impl FromStr for Expression {
         let mut tree = ENV.parser().max_recursion_depth(MAX_EXPRESSION_DEPTH).parse(source).map_err(|failed| {
             match failed.errors.first() {
                 Some(error) if error.msg.to_lowercase().contains("recursion") => too_deep(),
-                Some(error) => format!("not a CEL expression, at column {}: {}", error.pos.1, error.msg),
+                Some(error) if error.pos.1 > source.chars().count() as isize => {
+                    "the expression ends too soon".to_owned()
+                }
+                // What follows is a list of every token in the grammar.
+                Some(error) => format!(
+                    "not a CEL expression, at column {}: {}",
+                    error.pos.1,
+                    error.msg.split(" expecting {").next().unwrap_or_default()
+                ),
                 None => "not a CEL expression".to_owned(),
             }
         })?;
@@ -121,7 +132,10 @@ fn check_names(tree: &IdedExpr) -> Result<Vec<&'static str>, String> {
     }
     let is_operator = |name: &str| !name.starts_with(|c: char| c.is_ascii_alphabetic());
     match references.functions().into_iter().filter(|name| !is_operator(name) && ENV.function(name).is_none()).min() {
-        Some(name) => Err(format!("unknown function {}", quoted(name))),
+        Some(name) => {
+            let guess = nearest(name, COMMON_FUNCTIONS).map(|guess| format!("; did you mean `{guess}`?"));
+            Err(format!("unknown function {}{}", quoted(name), guess.unwrap_or_default()))
+        }
         None => Ok(VARIABLES.into_iter().filter(|name| references.has_variable(name)).collect()),
     }
 }
@@ -188,6 +202,8 @@ mod tests {
             ("amount > 1", "did you mean `data.amount`"),
             ("subject.beginsWith('a')", "unknown function `beginsWith`"),
             ("data.a = 1", "column 8"),
+            ("data.a >", "ends too soon"),
+            ("subject.startswith('a')", "did you mean `startsWith`"),
             (&format!("{}1{}", "(".repeat(500), ")".repeat(500)), "32 deep"),
             (&format!("1{}", "+1".repeat(2000)), "32 deep"),
             (&"1".repeat(5000), "limit is 4096"),

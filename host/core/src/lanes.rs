@@ -106,6 +106,11 @@ impl<J> Lanes<J> {
         self.moves.pop_front()
     }
 
+    /// How many keys are in backoff.
+    pub fn keys_waiting(&self) -> usize {
+        self.alarms.len()
+    }
+
     /// How many keys have work in hand or on a shelf.
     pub fn keys(&self) -> usize {
         self.lanes.len()

@@ -1,15 +1,10 @@
 //! `sandpost check`: every problem in the manifest and its plugins at once, with no server.
 
-use std::{
-    collections::BTreeSet,
-    io::{IsTerminal, Write},
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, io::Write, path::Path, sync::Arc};
 
-use miette::Severity;
+use annotate_snippets::Level;
 use sandpost_core::{
-    manifest::{KeyPath, Manifest, Remark, Source},
+    manifest::{KeyPath, Manifest, Problem, Remark, Source},
     text::nearest,
 };
 use serde_json::json;
@@ -21,8 +16,8 @@ use super::{
 use crate::{
     broker::nats::Settings,
     clock::Clock,
-    reload::{BadManifest, Library, ManifestFile, Why},
-    sandbox::{DEFAULT_GUEST_MEMORY, Sandbox},
+    reload::{BadToml, Library, ManifestFile, Why},
+    sandbox::{Sandbox, default_guest_memory},
 };
 
 #[derive(clap::Args)]
@@ -34,14 +29,12 @@ pub struct Check {
 impl Check {
     pub fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let path = project.manifest.clone();
-        let mut found = match ManifestFile::open(&path) {
-            Ok((file, manifest)) => {
-                BadManifest { path, text: file.text, problems: Vec::new(), salvaged: Some(manifest.into()) }
-            }
-            Err(bad) => bad,
+        let (mut found, manifest) = match ManifestFile::open(&path) {
+            Ok((file, manifest)) => (BadToml { path, text: file.text, problems: Vec::new() }, Some(manifest.into())),
+            Err(bad) => (bad.file, bad.salvaged),
         };
         let (mut warnings, mut summary) = (Vec::new(), String::new());
-        if let (Some(manifest), Ok(source)) = (found.salvaged.take(), Source::parse(&found.text)) {
+        if let (Some(manifest), Ok(source)) = (manifest, Source::parse(&found.text)) {
             let (manifest, folder) = (Arc::<Manifest>::from(manifest), found.path.parent().unwrap_or(Path::new("")));
             let plugins = folder.join(&manifest.plugins_folder);
             // With keys missing, these would be guesses.
@@ -55,31 +48,27 @@ impl Check {
                 );
             }
             let settings = Settings::new(&manifest.nats, folder, project.nats.as_deref()).err();
-            let settings = settings.map(|error| Remark { key: KeyPath::new(["nats"]), message: error.to_string() });
-            found.problems.extend(
-                plugin_problems(&manifest, &plugins)?.into_iter().chain(settings).map(|remark| source.place(remark)),
-            );
+            let settings =
+                settings.map(|error| source.place(Remark { key: KeyPath::new(["nats"]), message: error.to_string() }));
+            found.problems.extend(plugin_problems(&manifest, &plugins, &source)?.into_iter().chain(settings));
             summary = format!(
                 "{} and {}, ",
                 count(manifest.leaves().count(), "route"),
                 count(manifest.plugins.len(), "plugin")
             );
         }
-        let mut out = std::io::stdout().lock();
-        for (problem, severity) in found
-            .problems
-            .iter()
-            .map(|it| (it, Severity::Error))
-            .chain(warnings.iter().map(|it| (it, Severity::Warning)))
+        let mut out = anstream::stdout().lock();
+        for (problems, level, word) in
+            [(&found.problems, Level::ERROR, "error"), (&warnings, Level::WARNING, "warning")]
         {
-            if self.output.json {
-                let severity = if severity == Severity::Error { "error" } else { "warning" };
-                output::json_line(
-                    &mut out,
-                    &json!({ "severity": severity, "place": found.place(problem), "message": problem.message }),
-                )?;
-            } else {
-                writeln!(out, "{}", output::diagnostic(&found, problem, severity, std::io::stdout().is_terminal()))?;
+            for problem in problems {
+                match self.output.json {
+                    true => output::json_line(
+                        &mut out,
+                        &json!({ "severity": word, "place": found.place(problem), "message": problem.message }),
+                    )?,
+                    false => writeln!(out, "{}", output::diagnostic(&found, problem, level.clone()))?,
+                }
             }
         }
         if !self.output.json {
@@ -98,8 +87,8 @@ impl Check {
     }
 }
 
-fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path) -> anyhow::Result<Vec<Remark>> {
-    let mut library = Library::new(Sandbox::new(DEFAULT_GUEST_MEMORY, Clock::system())?, folder.to_owned());
+fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path, source: &Source<'_>) -> anyhow::Result<Vec<Problem>> {
+    let mut library = Library::new(Sandbox::new(default_guest_memory(), Clock::system())?, folder.to_owned());
     library.snapshot(manifest, false);
     let files = modules_in(folder);
     let problem = |plugin: &sandpost_core::manifest::PluginSpec| {
@@ -109,30 +98,18 @@ fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path) -> anyhow::Result<Ve
             (Why::Missing(_), Some(guess)) if guess != name => format!("; did you mean `{guess}`?"),
             _ => String::new(),
         };
-        Some(Remark { key: first_use(manifest, name), message: format!("plugin `{name}`: {why}{hint}") })
+        Some(source.place_at_plugin(name, format!("plugin `{name}`: {why}{hint}")))
     };
     Ok(manifest.plugins.iter().filter_map(problem).collect())
-}
-
-fn first_use(manifest: &Manifest, plugin: &str) -> KeyPath {
-    let route = manifest.routes().find(|route| route.plugins().any(|(used, _)| used.name == plugin));
-    route.map_or_else(KeyPath::default, |route| {
-        let is_on_error = route.on_error.as_ref().is_some_and(|handler| handler.name == plugin);
-        let key = if route.stage_of(plugin).is_some() {
-            "handler"
-        } else if is_on_error {
-            "on_error"
-        } else {
-            "interceptors"
-        };
-        KeyPath::of_route(&route.path).join(key)
-    })
 }
 
 fn unused_files(manifest: &Manifest, folder: &Path) -> Vec<Remark> {
     let mut files = modules_in(folder);
     manifest.plugins.iter().chain(&manifest.unused_plugins).for_each(|plugin| _ = files.remove(&plugin.file));
-    let remark = |file| Remark { key: KeyPath::default(), message: format!("no route uses the plugin `{file}`") };
+    let remark = |file| Remark {
+        key: KeyPath::default(),
+        message: format!("no route uses the plugin in {}", folder.join(file).display()),
+    };
     files.into_iter().map(remark).collect()
 }
 

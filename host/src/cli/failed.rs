@@ -43,6 +43,9 @@ pub enum Failed {
     Show {
         #[command(flatten)]
         filter: Filter,
+        /// Print each as a case for `sandpost test`, which passes once the event no longer fails
+        #[arg(long, conflicts_with = "json")]
+        as_test: bool,
         #[command(flatten)]
         output: Json,
     },
@@ -124,17 +127,19 @@ impl Failed {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (nats, manifest) = project.connect().await?;
         let (Self::List { filter, output }
-        | Self::Show { filter, output }
+        | Self::Show { filter, output, .. }
         | Self::Retry { filter, output }
         | Self::Drop { filter, output, .. }) = &self;
         let entries = filter.select(&nats).await?;
         match self {
             Self::List { .. } => list(&entries, output.json)?,
-            Self::Show { .. } => {
+            Self::Show { as_test, .. } => {
                 for entry in &entries {
                     let record =
                         nats.open_failed(entry).await.with_context(|| format!("cannot read entry {}", entry.id))?;
-                    record.iter().try_for_each(|record| show(entry, record, output.json))?;
+                    record.iter().try_for_each(|record| {
+                        if as_test { show_as_test(entry, record) } else { show(entry, record, output.json) }
+                    })?;
                 }
             }
             Self::Retry { .. } => return retry(&nats, &manifest, &entries, output.json).await,
@@ -218,6 +223,18 @@ fn show(entry: &FailedEntry, record: &Record, json: bool) -> anyhow::Result<()> 
         }
     }
     Ok(writeln!(out)?)
+}
+
+fn show_as_test(entry: &FailedEntry, record: &Record) -> anyhow::Result<()> {
+    let (name, mut message) = (format!("{} handles {}", entry.route, entry.event_id), record.job.event.to_post());
+    // One that could not be delivered cannot be posted by a case either.
+    message.headers.retain(|header| header.check_syntax().is_ok());
+    Ok(writeln!(
+        std::io::stdout(),
+        "# It failed with: {}\n{}",
+        one_line(&entry.error),
+        crate::trial::as_case(&name, &message)?
+    )?)
 }
 
 async fn retry(nats: &Nats, manifest: &Manifest, entries: &[FailedEntry], json: bool) -> anyhow::Result<Succeeded> {

@@ -1,15 +1,22 @@
 //! The commands, one to a file. The only code that prints.
 
 mod check;
+mod diff;
+mod editors;
 mod explain;
 mod failed;
+mod lines;
 mod message;
 mod output;
 mod pipe;
+mod post;
 mod project;
 mod provision;
 mod prune;
 mod run;
+mod status;
+mod style;
+mod test;
 
 use std::process::ExitCode;
 
@@ -48,13 +55,25 @@ enum Command {
     Pipe(pipe::Pipe),
     /// Show which routes would take an event, and why the others would not
     Explain(explain::Explain),
+    /// Run test cases through the real manifest and modules, with no server
+    Test(test::Test),
+    /// Show what would change if a plugin were replaced; nothing is posted, consumed or written
+    Diff(diff::Diff),
     /// Look at, retry or drop the events that have failed for good
     #[command(subcommand)]
     Failed(failed::Failed),
+    /// Publish an event, or send a request and print the reply
+    Post(post::PostCommand),
+    /// Show every host of this name
+    Status(status::Status),
     /// Show, then remove, the consumers that no route uses
     Prune(prune::Prune),
     /// Create the manifest's streams, consumers and buckets, for hosts that may not
     Provision(provision::Provision),
+    /// Print the manifest's JSON Schema, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Whether the job that a command was given succeeded. It has said why not.
@@ -90,6 +109,12 @@ impl Command {
             Self::Pipe(command) => command.run(project).await,
             Self::Explain(command) => command.run(project),
             Self::Failed(command) => command.run(project).await,
+            Self::Test(command) => command.run(project).await,
+            Self::Diff(command) => command.run(project).await,
+            Self::Schema => editors::schema(),
+            Self::Completions { shell } => editors::completions(shell),
+            Self::Post(command) => command.run(project).await,
+            Self::Status(command) => command.run(project).await,
             Self::Prune(command) => command.run(project).await,
             Self::Provision(command) => command.run(project).await,
         }

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity};
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use sandpost_core::{manifest::Problem, text::one_line};
 use serde::Serialize;
 
-use crate::{observe::logs, reload::BadManifest};
+use super::style::{BAD, GOOD};
+use crate::{observe::logs, reload::BadToml};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Json {
@@ -34,28 +35,32 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [
     out.flush()
 }
 
-/// A problem with the line that it is in.
-pub fn diagnostic(source: &BadManifest, problem: &Problem, severity: Severity, colour: bool) -> String {
-    let word = if severity == Severity::Error { "error" } else { "warning" };
-    let mut diagnostic =
-        MietteDiagnostic::new(format!("{word}: {}", one_line(&problem.message))).with_severity(severity);
-    match &problem.span {
-        Some(span) => diagnostic = diagnostic.with_label(LabeledSpan::underline(span.clone())),
-        None => diagnostic.message = format!("{word}: {}: {}", source.path.display(), one_line(&problem.message)),
-    }
-    let report = miette::Report::new(diagnostic)
-        .with_source_code(NamedSource::new(source.path.display().to_string(), source.text.clone()));
-    let theme = if colour && std::env::var_os("NO_COLOR").is_none() {
-        GraphicalTheme::unicode()
-    } else {
-        GraphicalTheme::unicode_nocolor()
+/// A problem with the line that it is in, and no other: those around it may hold config.
+pub fn diagnostic(source: &BadToml, problem: &Problem, level: Level<'_>) -> String {
+    let (title, path) = (level.primary_title(one_line(&problem.message)), source.path.display().to_string());
+    let group = match &problem.span {
+        Some(span) => {
+            let line_end = source.text[span.start..].find(['\r', '\n']).map_or(span.end, |at| span.start + at);
+            let mark = AnnotationKind::Primary.span(span.start..span.end.min(line_end));
+            title.element(Snippet::source(&source.text).path(path).annotation(mark))
+        }
+        None => title.element(Origin::path(path)),
     };
-    let mut text = String::new();
-    // The lines around it are left out because they may hold config.
-    let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
-    handler
-        .render_report(&mut text, report.as_ref())
-        .map_or_else(|_| format!("{}: {}\n", source.place(problem), problem.message), |()| text)
+    Renderer::styled().render(&[group]) + "\n"
+}
+
+/// Prints indented text, with the lines that a diff took away or added in colour.
+pub fn diff(out: &mut impl Write, text: &str) -> io::Result<()> {
+    text.lines().try_for_each(|line| {
+        let style = if line.starts_with("- ") {
+            BAD
+        } else if line.starts_with("+ ") {
+            GOOD
+        } else {
+            anstyle::Style::new()
+        };
+        writeln!(out, "      {style}{line}{style:#}")
+    })
 }
 
 pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
@@ -63,11 +68,13 @@ pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
         // Whoever was reading has seen enough.
         return ExitCode::SUCCESS;
     }
-    match error.downcast_ref::<BadManifest>() {
+    match error.downcast_ref::<BadToml>() {
         _ if format == logs::Format::Json => tracing::error!("{error:#}"),
         Some(bad) if io::stderr().is_terminal() => {
-            bad.problems.iter().for_each(|it| eprintln!("{}", diagnostic(bad, it, Severity::Error, true)))
+            bad.problems.iter().for_each(|it| anstream::eprintln!("{}", diagnostic(bad, it, Level::ERROR)))
         }
+        // This may be going to a log, so none of the file is quoted.
+        Some(bad) => bad.lines().for_each(|line| eprintln!("error: {line}")),
         _ => eprintln!("error: {error:#}"),
     }
     ExitCode::FAILURE

@@ -1,22 +1,28 @@
 //! The options that every command takes, and opening what they name.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::bail;
-use sandpost_core::manifest::Manifest;
+use sandpost_core::{manifest::Manifest, names::Names};
 
 use crate::{
     broker::nats::{Nats, Settings},
     clock::Clock,
-    reload::{Library, ManifestFile, Snapshot},
-    sandbox::{DEFAULT_GUEST_MEMORY, Sandbox},
+    reload::{Library, ManifestFile},
+    sandbox::{Sandbox, default_guest_memory},
 };
+
+const DEFAULT_MANIFEST: &str = "sandpost.toml";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Project {
     /// The project's manifest
-    #[arg(long, global = true, value_name = "PATH", default_value = "sandpost.toml")]
+    #[arg(long, global = true, value_name = "PATH", default_value = DEFAULT_MANIFEST)]
     pub manifest: PathBuf,
     /// The server, in place of the manifest's or NATS_URL; several are separated by commas
     #[arg(long, global = true, value_name = "URL")]
@@ -25,7 +31,7 @@ pub struct Project {
 
 impl Project {
     pub fn open(&self) -> anyhow::Result<(ManifestFile, Manifest)> {
-        Ok(ManifestFile::open(&self.manifest)?)
+        Ok(ManifestFile::open(&self.manifest).map_err(|bad| bad.file)?)
     }
 
     pub fn settings(&self, file: &ManifestFile, manifest: &Manifest) -> anyhow::Result<Settings> {
@@ -34,6 +40,15 @@ impl Project {
 
     pub async fn connect(&self) -> anyhow::Result<(Nats, Manifest)> {
         self.connect_with(|_| {}).await
+    }
+
+    /// Works outside a project too.
+    pub async fn connect_anywhere(&self) -> anyhow::Result<Nats> {
+        if self.manifest.exists() || self.manifest != Path::new(DEFAULT_MANIFEST) {
+            return Ok(self.connect().await?.0);
+        }
+        let settings = Settings::new(&Default::default(), Path::new(""), self.nats.as_deref())?;
+        Ok(Nats::connect_now(Names("post".into()), settings).await?)
     }
 
     /// `provision = false` binds hosts, not the operator who manages the server for them.
@@ -48,16 +63,22 @@ impl Project {
         Ok((Nats::connect_now(manifest.names.clone(), settings).await?, manifest))
     }
 
-    /// Loads the manifest and every plugin, for a run with no server, in which nothing can arrive later.
-    pub fn load(&self, clock: &Clock) -> anyhow::Result<(Arc<Sandbox>, Arc<Snapshot>)> {
-        let ((file, manifest), sandbox) = (self.open()?, Sandbox::new(DEFAULT_GUEST_MEMORY, clock.clone())?);
-        let mut library = Library::new(sandbox.clone(), file.folder().join(&manifest.plugins_folder));
-        let (snapshot, _) = library.snapshot(&Arc::new(manifest), false);
-        let trouble = |name| Some(format!("plugin `{name}`: {}", library.trouble(name)?));
-        let troubles: Vec<_> = snapshot.manifest.plugins.iter().filter_map(|plugin| trouble(&plugin.name)).collect();
+    /// Loads the manifest and its plugins, for a run with no server.
+    pub fn library(&self, clock: &Clock) -> anyhow::Result<(Arc<Sandbox>, Arc<Manifest>, Library)> {
+        let ((file, manifest), sandbox) = (self.open()?, Sandbox::new(default_guest_memory(), clock.clone())?);
+        let (mut library, manifest) =
+            (Library::new(sandbox.clone(), file.folder().join(&manifest.plugins_folder)), Arc::new(manifest));
+        library.snapshot(&manifest, false);
+        Ok((sandbox, manifest, library))
+    }
+
+    /// Fails unless these plugins have loaded: with no server, nothing can wait for them to arrive.
+    pub fn require<'a>(library: &Library, plugins: impl Iterator<Item = &'a String>) -> anyhow::Result<()> {
+        let troubles: BTreeSet<_> =
+            plugins.filter_map(|name| Some(format!("plugin `{name}`: {}", library.trouble(name)?))).collect();
         if !troubles.is_empty() {
-            bail!("{}", troubles.join("\n"));
+            bail!("{}", Vec::from_iter(troubles).join("\n"));
         }
-        Ok((sandbox, snapshot))
+        Ok(())
     }
 }

@@ -1,6 +1,11 @@
-//! How the host is seen from outside: logs, counters and traces.
+//! How the host is seen from outside: logs, metrics, traces, health and the console.
 
+pub mod admin;
+pub mod journal;
 pub mod logs;
+mod metrics;
 pub mod repeats;
+pub mod report;
+pub mod service;
 pub mod stats;
 pub mod trace;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sandpost_core::text::one_line;
 
 #[derive(Clone, Copy)]
 pub struct Quota {
@@ -59,9 +60,16 @@ fn report(topic: &str, window: &Window) {
     }
 }
 
+/// Warns of a lasting condition that can have several causes at once, each worth knowing.
+pub fn warn_of_each(what: &str, cause: &str) {
+    if allow(&format!("of: {what}"), EVENTS) {
+        warn(&format!("{what}: {}", one_line(cause)), "see docs/security.md for what a host needs");
+    }
+}
+
 /// Warns of a lasting condition, at most once in a while.
 pub fn warn(what: &str, cause: impl std::fmt::Display) {
     if allow(&format!("of: {what}"), ONCE) {
-        tracing::warn!("{what}: {}", sandpost_core::text::one_line(&cause.to_string()));
+        tracing::warn!("{what}: {}", one_line(&cause.to_string()));
     }
 }

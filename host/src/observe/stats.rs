@@ -10,6 +10,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sandpost_core::outcome::Kind;
+use serde::Serialize;
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -24,22 +26,37 @@ impl Counter {
     }
 }
 
-/// Durations, in buckets whose bounds rise fourfold from 4 µs to 17 s.
+/// Durations, in buckets whose bounds rise fourfold from 4 µs to about 4 minutes.
 #[derive(Default)]
 pub struct Histogram {
     /// The last takes all that is longer.
-    pub buckets: [Counter; Self::BOUNDS + 1],
-    pub total_ns: Counter,
+    buckets: [Counter; Self::BOUNDS + 1],
+    total_ns: Counter,
+}
+
+/// A histogram's counts at one moment.
+#[derive(Clone, Debug, Serialize)]
+pub struct Distribution {
+    pub buckets: Vec<u64>,
+    pub total_ns: u64,
 }
 
 impl Histogram {
-    pub const BOUNDS: usize = 12;
+    const BOUNDS: usize = 14;
 
-    fn observe(&self, duration: Duration) {
+    pub fn bounds_s() -> Vec<f64> {
+        (1..=Self::BOUNDS).map(|power| f64::from(1 << (2 * power)) / 1e6).collect()
+    }
+
+    pub fn observe(&self, duration: Duration) {
         let ns = duration.as_nanos() as u64;
         let bucket = (ns.saturating_sub(1) / 1_000).max(1).ilog2() as usize / 2;
         self.buckets[bucket.min(Self::BOUNDS)].add(1);
         self.total_ns.add(ns);
+    }
+
+    pub fn read(&self) -> Distribution {
+        Distribution { buckets: self.buckets.iter().map(Counter::get).collect(), total_ns: self.total_ns.get() }
     }
 }
 
@@ -54,23 +71,21 @@ pub struct RouteStats {
     pub unmatched: Counter,
     pub succeeded: Counter,
     pub retried: Counter,
-    pub failed: Counter,
+    pub failed: Mutex<BTreeMap<Kind, u64>>,
     pub posted: Counter,
+    pub calls: Histogram,
+    /// Top-level and durable only: from an event being stored to its first outcome.
+    pub ages: Histogram,
+    /// Top-level and ordered only: the keys in backoff.
+    pub keys_waiting: AtomicU64,
 }
 
 #[derive(Default)]
 pub struct PluginStats {
+    pub calls: Counter,
     pub fuel: Counter,
-    pub calls: Histogram,
     /// The bytes that its instances hold now.
     pub memory: AtomicU64,
-}
-
-impl PluginStats {
-    pub fn count_call(&self, fuel: u64, elapsed: Duration) {
-        self.fuel.add(fuel);
-        self.calls.observe(elapsed);
-    }
 }
 
 pub struct ByName<T>(Mutex<BTreeMap<String, Arc<T>>>);
@@ -89,5 +104,21 @@ impl<T: Default> ByName<T> {
     /// Forgets the names that no snapshot uses any more.
     pub fn tidy(&self) {
         self.0.lock().retain(|_, stats| Arc::strong_count(stats) > 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_falls_in_the_first_bucket_that_holds_it() {
+        let (bounds, mut rng) = (Histogram::bounds_s(), fastrand::Rng::with_seed(5));
+        for ns in (0..2_000).map(|_| rng.u64(..) >> rng.u32(24..64)).chain([0, 4_000, 4_001, 16_000]) {
+            let histogram = Histogram::default();
+            histogram.observe(Duration::from_nanos(ns));
+            let expected = bounds.iter().take_while(|bound| (**bound * 1e9).round() < ns as f64).count();
+            assert_eq!(histogram.read().buckets[expected], 1, "{ns} ns");
+        }
     }
 }

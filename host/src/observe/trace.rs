@@ -1,9 +1,130 @@
-//! The W3C trace context that a step's outputs and outgoing calls carry.
+//! Carries the W3C trace context from an event to all that comes of it, and exports a span for each step if asked.
 
-use sandpost_core::{event::Event, header::Header};
+use std::{cell::Cell, collections::HashMap, time::Duration};
 
-/// The event's own context, passed on as it came.
-pub fn inherited(event: &Event) -> Vec<Header> {
-    let context = event.headers.iter().filter(|header| header.is_trace_context() && header.check().is_ok());
-    context.map(|header| Header::new(header.name.to_ascii_lowercase(), &header.value)).collect()
+use opentelemetry::{
+    Context, KeyValue,
+    propagation::TextMapPropagator,
+    trace::{SpanId, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider},
+};
+use opentelemetry_otlp::{ExporterBuildError, SpanExporter};
+use opentelemetry_sdk::{
+    Resource,
+    propagation::TraceContextPropagator,
+    trace::{IdGenerator, SdkTracer, SdkTracerProvider},
+};
+use sandpost_core::{event::Event, header::Header, ids, outcome::Failure};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TraceError {
+    #[error(
+        "spans are exported as `http/protobuf`, and the OTLP protocol is set to `{0}`; use the collector's HTTP port, usually 4318"
+    )]
+    Protocol(String),
+    #[error("cannot export spans: {0}")]
+    Exporter(#[from] ExporterBuildError),
+}
+
+/// Exports nothing by default, and then only passes a context on.
+#[derive(Clone, Default)]
+pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
+
+pub struct Span {
+    /// What the step's outputs and outgoing calls carry.
+    pub headers: Vec<Header>,
+    context: Option<Box<Context>>,
+}
+
+impl Tracer {
+    /// Exports if the standard `OTEL_*` variables name an endpoint or the exporter. It blocks.
+    pub fn from_environment(service: &str) -> Result<Self, TraceError> {
+        let variable = |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
+        let otlp = |name: &str| {
+            variable(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
+        };
+        let wanted = variable("TRACES_EXPORTER")
+            .map_or(otlp("ENDPOINT").is_some(), |exporters| exporters.split(',').any(|it| it.trim() == "otlp"));
+        if !wanted || variable("SDK_DISABLED").is_some_and(|disabled| disabled.eq_ignore_ascii_case("true")) {
+            return Ok(Self(None));
+        }
+        if let Some(protocol) = otlp("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
+            return Err(TraceError::Protocol(protocol));
+        }
+        let named = variable("SERVICE_NAME").is_some()
+            || variable("RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name="));
+        let resource =
+            if named { Resource::builder() } else { Resource::builder().with_service_name(service.to_owned()) };
+        let exporter = SpanExporter::builder().with_http().build()?;
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(exporter)
+            .with_id_generator(Ids)
+            .with_resource(resource.build())
+            .build();
+        let tracer = provider.tracer("sandpost");
+        Ok(Self(Some((provider, tracer))))
+    }
+
+    pub fn begin(&self, event: &Event, route: &str, step: &str, attempt: u32) -> Span {
+        let inherited = event.headers.iter().filter(|header| header.is_trace_context() && header.check().is_ok());
+        let inherited = inherited.map(|header| Header::new(header.name.to_ascii_lowercase(), &header.value));
+        let Some((_, tracer)) = &self.0 else { return Span { headers: inherited.collect(), context: None } };
+        let (propagator, mut carrier) =
+            (TraceContextPropagator::new(), inherited.map(|it| (it.name, it.value)).collect::<HashMap<_, _>>());
+        let parent = propagator.extract_with_context(&Context::new(), &carrier);
+        ROOT.set(u128::from_str_radix(&ids::derive(&[&event.id]), 16).unwrap_or(1));
+        let attributes = [
+            KeyValue::new("messaging.system", "nats"),
+            KeyValue::new("messaging.operation.type", "process"),
+            KeyValue::new("messaging.destination.name", event.subject.clone()),
+            KeyValue::new("messaging.message.id", event.id.clone()),
+            KeyValue::new("sandpost.route", route.to_owned()),
+            KeyValue::new("sandpost.plugin", step.to_owned()),
+            KeyValue::new("sandpost.attempt", i64::from(attempt)),
+        ];
+        let span =
+            tracer.span_builder(format!("{route} {step}")).with_kind(SpanKind::Consumer).with_attributes(attributes);
+        let context = parent.with_span(span.start_with_context(tracer, &parent));
+        carrier.clear();
+        propagator.inject_context(&context, &mut carrier);
+        let headers =
+            carrier.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| Header::new(name, value));
+        Span { headers: headers.collect(), context: Some(Box::new(context)) }
+    }
+
+    /// Sends the spans that are left. It blocks.
+    pub fn finish(&self) {
+        if let Some(Err(error)) =
+            self.0.as_ref().map(|(provider, _)| provider.shutdown_with_timeout(Duration::from_secs(2)))
+        {
+            tracing::warn!("the last spans were not exported: {error}");
+        }
+    }
+}
+
+impl Span {
+    pub fn end(self, failure: Option<&Failure>) {
+        if let (Some(context), Some(failure)) = (&self.context, failure) {
+            context.span().set_attribute(KeyValue::new("error.type", failure.kind.to_string()));
+            context.span().set_status(Status::error(failure.reason.clone()));
+        }
+    }
+}
+
+thread_local! {
+    /// The trace that the next span begins, if it has no parent.
+    static ROOT: Cell<u128> = const { Cell::new(1) };
+}
+
+/// An event that came with no context gets a trace made from its id, so that all its steps and retries share one.
+#[derive(Debug)]
+struct Ids;
+
+impl IdGenerator for Ids {
+    fn new_trace_id(&self) -> TraceId {
+        ROOT.get().into()
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        fastrand::u64(1..).into()
+    }
 }

@@ -11,13 +11,12 @@ use sandpost_core::{
     record::Record,
     route::{PluginRef, Route},
     steps::{Branch, Walk},
-    text::one_line,
 };
 
-use super::{Arrival, CROWDED_WAIT_MS, Pipeline, Run, Settled, intercept::Occasion, plan::hand_back_until};
+use super::{Arrival, CROWDED_WAIT_MS, Moment, Pipeline, Run, Settled, intercept::Occasion, plan::hand_back_until};
 use crate::{
     broker::{Assurance, Broker, Refusal},
-    observe::{repeats, trace},
+    observe::repeats,
     sandbox::Entry,
 };
 
@@ -41,16 +40,12 @@ impl<'a, B: Broker> Run<'a, B> {
     }
 
     pub(super) fn stall(&self, walk: &mut Walk<'_>, route: &Route, index: usize, failure: Box<Failure>) {
-        let (kind, reason, retry) = (failure.kind, failure.reason.clone(), failure.retry);
-        let step = &route.stages()[walk.stage()][index].name;
-        let Some(wait_ms) = walk.fail(index, failure, self.pipeline.clock.now_ms(), &mut fastrand::Rng::new()) else {
-            return;
-        };
-        self.stats(route).retried.add(1);
-        let asked_for = kind == Kind::Failed && matches!(retry, Retry::AfterMs(_));
-        if !asked_for && repeats::allow(&format!("retries on route `{}` ({kind})", route.path), repeats::EVENTS) {
-            let (route, event, error) = (&route.path, &self.job.event.id, one_line(&reason));
-            tracing::warn!(%route, plugin = %step, %event, %kind, wait_ms, "will retry: {error}");
+        if let Some(wait_ms) =
+            walk.fail(index, failure.clone(), self.pipeline.clock.now_ms(), &mut fastrand::Rng::new())
+        {
+            self.stats(route).retried.add(1);
+            self.pipeline
+                .announce(&self.job.event, Moment::Retrying { route: &route.path, failure: &failure, wait_ms });
         }
     }
 
@@ -106,8 +101,9 @@ impl<'a, B: Broker> Run<'a, B> {
             self.answer(service_error(requester, &first.failures[0].failure, self.pipeline.broker.max_payload())).await;
         }
         for doomed in doomed {
-            self.stats(doomed.route.unwrap_or(&self.subscription.route)).failed.add(1);
-            doomed.failures.iter().for_each(|failed| log_failure(&self.job.event, failed));
+            let stats = self.stats(doomed.route.unwrap_or(&self.subscription.route));
+            *stats.failed.lock().entry(doomed.failures[0].failure.kind).or_default() += 1;
+            doomed.failures.iter().for_each(|failed| self.pipeline.announce(&self.job.event, Moment::Failed(failed)));
             if requester.is_none() {
                 self.pipeline.keep(self.job.with_task(doomed.task), doomed.failures[0].clone(), self.assurance()).await;
             }
@@ -127,7 +123,7 @@ impl<'a, B: Broker> Run<'a, B> {
 
     /// Calls the route's `on_error` handler: once, with no interceptors, and to no effect on the event.
     async fn tell(&self, route: &Route, handler: &PluginRef, failed: &Failed) {
-        let (mut event, trace) = (Event::clone(&self.job.event), trace::inherited(&self.job.event));
+        let mut event = Event::clone(&self.job.event);
         // What it posts about a loop is past the limit too, and must not set it off again.
         if event.hops() > self.snapshot.manifest.max_hops {
             return;
@@ -136,16 +132,19 @@ impl<'a, B: Broker> Run<'a, B> {
         event.headers.retain(|header| !told.iter().any(|ours| ours.name.eq_ignore_ascii_case(&header.name)));
         event.headers.extend(told);
         header::sort(&mut event.headers);
-        let event = Arc::new(event);
-        let outcome: Outcome =
-            self.call(Occasion { route, attempt: 1, trace: &trace }, handler, Entry::Handle, &event).await.into();
+        let (span, event) = (self.pipeline.tracer.begin(&event, &route.path, &handler.name, 1), Arc::new(event));
+        let outcome: Outcome = self
+            .call(Occasion { route, attempt: 1, trace: &span.headers }, handler, Entry::Handle, &event)
+            .await
+            .into();
         let step = format!("on_error/{}/{}", failed.step, self.job.progress.generation);
         let posted = match outcome {
             Ok(messages) => {
-                self.post(route, &step, &event, messages, &trace).await.map_err(|it| self.blame(it, handler))
+                self.post(route, &step, &event, messages, &span.headers).await.map_err(|it| self.blame(it, handler))
             }
             Err(failure) => Err(failure),
         };
+        span.end(posted.as_ref().err().map(Box::as_ref));
         if let Err(failure) = posted {
             repeats::warn(&format!("`on_error` of route `{}` failed too", route.path), failure.reason);
         }
@@ -167,7 +166,7 @@ impl<B: Broker> Pipeline<B> {
                     attempts: 1,
                     failure: *Failure::new(Kind::Output, why),
                 };
-                log_failure(&job.event, &failed);
+                self.announce(&job.event, Moment::Failed(&failed));
                 self.keep(job.clone(), failed, Assurance::Confirmed).await;
             }
         }
@@ -187,7 +186,7 @@ impl<B: Broker> Pipeline<B> {
             }],
         };
         for Doomed { task, mut failures, .. } in doomed {
-            log_failure(&job.event, &failures[0]);
+            self.announce(&job.event, Moment::Failed(&failures[0]));
             self.keep(job.with_task(task), failures.swap_remove(0), Assurance::Confirmed).await;
         }
         Settled::Done
@@ -216,13 +215,6 @@ fn unknown(branch: &Branch, consumer: &str) -> Doomed<'static> {
         failure: *Failure::new(Kind::Unreadable, why),
     };
     Doomed { route: None, task: Task::Resume { branches: vec![branch.clone()] }, failures: vec![failed] }
-}
-
-fn log_failure(event: &Event, Failed { route, attempts, failure, .. }: &Failed) {
-    let Failure { kind, plugin, reason, .. } = failure;
-    if repeats::allow(&format!("failures on route `{route}` ({kind})"), repeats::EVENTS) {
-        tracing::error!(%route, %plugin, event = %event.id, %kind, attempts, "event failed: {}", one_line(reason));
-    }
 }
 
 /// A requester learns a handler's own reason. Of anything else it learns only the kind: the rest is the operator's.

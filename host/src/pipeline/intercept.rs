@@ -9,10 +9,10 @@ use sandpost_core::{
     route::{PluginRef, Route},
 };
 
-use super::Run;
+use super::{Moment, Run};
 use crate::{
     broker::Broker,
-    sandbox::{Call, Entry, Verdict},
+    sandbox::{Call, Cost, Entry, Verdict},
 };
 
 /// What every call made for one step has in common.
@@ -78,14 +78,50 @@ impl<B: Broker> Run<'_, B> {
         event: &Arc<Event>,
     ) -> Verdict {
         let Occasion { route, attempt, trace } = occasion;
-        let Some(loaded) = &self.snapshot.plugins[plugin.index] else {
-            return Verdict::Ended(Err(Failure::new(Kind::Failed, format!("plugin `{}` is not loaded", plugin.name))));
+        let function = entry.name();
+        let (verdict, cost) = match (self.pipeline.stand_ins.get(&plugin.name), &self.snapshot.plugins[plugin.index]) {
+            (None, Some(loaded)) => {
+                let (caller, trace, stopwatch) = (self.caller.clone(), trace.to_vec(), Default::default());
+                loaded
+                    .call(Call {
+                        caller,
+                        route: route.path.clone(),
+                        entry,
+                        event: event.clone(),
+                        attempt,
+                        trace,
+                        stopwatch,
+                    })
+                    .await
+            }
+            (Some(stand_in), _) => (stand_in.answer(plugin, entry, event), Cost::default()),
+            (None, None) => (Verdict::Ended(Err(Failure::new(Kind::Failed, "it is not loaded"))), Cost::default()),
         };
-        let (caller, trace, stopwatch) = (self.caller.clone(), trace.to_vec(), Default::default());
-        let call = Call { caller, route: route.path.clone(), entry, event: event.clone(), attempt, trace, stopwatch };
-        let (verdict, cost) = loaded.call(call).await;
-        tracing::debug!(route = %route.path, plugin = %plugin.name, event = %event.id, attempt, time = ?cost.elapsed, fuel = cost.fuel, "called");
+        self.stats(route).calls.observe(cost.elapsed);
+        self.pipeline
+            .announce(event, Moment::Called { route: &route.path, plugin: &plugin.name, function, attempt, cost });
         verdict
+    }
+}
+
+/// A canned answer in place of a plugin.
+pub enum StandIn {
+    /// As an interceptor it changes nothing, and as a handler it posts nothing.
+    Passes,
+    /// As an interceptor it stops the event with this.
+    Ends(Outcome),
+}
+
+impl StandIn {
+    fn answer(&self, plugin: &PluginRef, entry: Entry, event: &Event) -> Verdict {
+        match (self, entry) {
+            (_, Entry::Leave(outcome)) => Verdict::Ended(outcome),
+            (Self::Passes, Entry::Enter) => Verdict::Proceed(event.clone()),
+            (Self::Passes, Entry::Handle) => Verdict::Ended(Ok(Vec::new())),
+            (Self::Ends(outcome), _) => Verdict::Ended(
+                outcome.clone().map_err(|failure| Box::new(Failure { plugin: plugin.name.clone(), ..*failure })),
+            ),
+        }
     }
 }
 

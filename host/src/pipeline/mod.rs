@@ -3,8 +3,9 @@
 mod failing;
 mod intercept;
 mod plan;
+mod witness;
 
-use std::sync::Arc;
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use futures_util::future::join_all;
 use sandpost_core::{
@@ -20,10 +21,14 @@ use sandpost_core::{
 };
 
 use self::plan::Plan;
+pub use self::{
+    intercept::StandIn,
+    witness::{Moment, Witness},
+};
 use crate::{
     broker::{Assurance, Broker, Refusal},
     clock::Clock,
-    observe::{stats::RouteStats, trace},
+    observe::{stats::RouteStats, trace::Tracer},
     reload::Snapshot,
     sandbox::Caller,
 };
@@ -34,6 +39,16 @@ const CROWDED_WAIT_MS: u64 = 1_000;
 pub struct Pipeline<B> {
     pub broker: B,
     pub clock: Clock,
+    pub tracer: Tracer,
+    pub witnesses: Vec<Rc<dyn Witness>>,
+    /// What answers in place of a plugin, by its name, in a test.
+    pub stand_ins: HashMap<String, StandIn>,
+}
+
+impl<B> Pipeline<B> {
+    fn announce(&self, event: &Event, moment: Moment<'_>) {
+        self.witnesses.iter().for_each(|witness| witness.see(event, moment));
+    }
 }
 
 /// What the driver must do with a job once the pipeline is through with it.
@@ -130,10 +145,17 @@ impl<'a, B: Broker> Run<'a, B> {
 
     /// Calls one step inside its interceptors, and posts what it returned, but for a reply.
     async fn step(&self, route: &Route, step: &PluginRef, attempt: u32) -> Result<Stepped, Box<Failure>> {
-        let (event, trace) = (&self.job.event, trace::inherited(&self.job.event));
-        let (outcome, stopped) = self.intercepted(route, step, attempt, &trace).await;
-        let answer = self.post(route, &step.name, event, outcome?, &trace).await.map_err(|it| self.blame(it, step))?;
-        Ok(Stepped { stopped, answer })
+        let event = &self.job.event;
+        let span = self.pipeline.tracer.begin(event, &route.path, &step.name, attempt);
+        let (outcome, stopped) = self.intercepted(route, step, attempt, &span.headers).await;
+        let posted = match outcome {
+            Ok(messages) => {
+                self.post(route, &step.name, event, messages, &span.headers).await.map_err(|it| self.blame(it, step))
+            }
+            Err(failure) => Err(failure),
+        };
+        span.end(posted.as_ref().err().map(Box::as_ref));
+        Ok(Stepped { stopped, answer: posted? })
     }
 
     /// Checks a call's messages as a set, then posts them. Returns the reply, which has to wait for the other steps.
@@ -145,7 +167,7 @@ impl<'a, B: Broker> Run<'a, B> {
         messages: Vec<Message>,
         trace: &[Header],
     ) -> Result<Option<Post>, Box<Failure>> {
-        let (Pipeline { broker, clock }, assurance) = (self.pipeline, self.assurance());
+        let (Pipeline { broker, clock, .. }, assurance) = (self.pipeline, self.assurance());
         let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
         let origin = Origin {
             name,
@@ -159,6 +181,7 @@ impl<'a, B: Broker> Run<'a, B> {
         };
         let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
         broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
+        self.pipeline.announce(event, Moment::Posting { route: &route.path, outputs: &outputs });
         let count = outputs.now.len() + outputs.later.len();
         broker.post(outputs.now, assurance).await?;
         if !outputs.later.is_empty() {

@@ -7,10 +7,9 @@ use sandpost_core::{
     outcome::{Failure, Kind},
     route::Route,
     steps::Branch,
-    text::quoted,
 };
 
-use super::{Arrival, Run, failing::Doomed};
+use super::{Arrival, Moment, Run, failing::Doomed};
 use crate::broker::Broker;
 
 /// How long a record that names an unknown route or step is handed back, for a host that knows it to take.
@@ -108,10 +107,8 @@ impl<'a, B: Broker> Run<'a, B> {
 
     fn count_unmatched(&self) {
         let top = &self.subscription.route;
-        if self.stats(top).unmatched.get() == 0 {
-            let subject = quoted(&self.job.event.subject);
-            tracing::info!(route = %top.path, "an event on {subject} matched no route; such events are acknowledged and counted");
-        }
+        let is_first = self.stats(top).unmatched.get() == 0;
+        self.pipeline.announce(&self.job.event, Moment::Unmatched { route: &top.path, is_first });
         self.stats(top).unmatched.add(1);
     }
 }

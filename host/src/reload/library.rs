@@ -51,7 +51,7 @@ struct Shelved {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Why {
     Missing(PathBuf),
-    Broken(String),
+    Broken(PathBuf, String),
     WrongRole(Role),
 }
 
@@ -59,9 +59,12 @@ impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing(path) => write!(f, "{} is missing", path.display()),
-            Self::Broken(cause) => f.write_str(&one_line(cause)),
-            Self::WrongRole(role) => {
-                write!(f, "the manifest uses it as {0}, a role that it does not export", role.as_str())
+            Self::Broken(path, cause) => write!(f, "{}: {}", path.display(), one_line(cause)),
+            Self::WrongRole(Role::Handler) => {
+                f.write_str("it exports an interceptor, but the manifest uses it as a handler")
+            }
+            Self::WrongRole(Role::Interceptor) => {
+                f.write_str("it exports a handler, but the manifest uses it as an interceptor")
             }
         }
     }
@@ -73,6 +76,8 @@ pub enum News {
     Loaded { plugin: String, hash: String },
     Refused { plugin: String, why: Why, old_serves: bool },
     Removed { plugin: String },
+    ManifestLoaded,
+    ManifestRefused(String),
 }
 
 impl Library {
@@ -100,10 +105,8 @@ impl Library {
         if let (Some(latest), false) = (&same_manifest, std::mem::take(&mut self.changed)) {
             return (latest.clone(), Vec::new());
         }
-        let mut roles = vec![BTreeSet::new(); manifest.plugins.len()];
-        manifest.leaves().flat_map(Route::plugins).for_each(|(plugin, role)| _ = roles[plugin.index].insert(role));
         let (mut before, mut news) = (std::mem::take(&mut self.shelved), Vec::new());
-        for (spec, roles) in manifest.plugins.iter().zip(&roles) {
+        for (spec, roles) in manifest.plugins.iter().zip(&roles_of(manifest)) {
             let shelved = self.shelve(manifest, spec, roles, before.remove(&spec.name).unwrap_or_default(), &mut news);
             self.shelved.insert(spec.name.clone(), shelved);
         }
@@ -123,6 +126,57 @@ impl Library {
         (snapshot, news)
     }
 
+    /// Where the module of the plugin called `name` is.
+    pub fn path_of(&self, manifest: &Manifest, name: &str) -> PathBuf {
+        let spec = manifest.plugins.iter().chain(&manifest.unused_plugins).find(|spec| spec.name == name);
+        self.folder.join(spec.map_or_else(|| format!("{name}.wasm"), |spec| spec.file.clone()))
+    }
+
+    /// A snapshot with no warm instances, in which the plugins in `replaced` run other modules under their own
+    /// settings. A route that lacks a plugin runs until it calls it. It follows a [`Self::snapshot`] of `manifest`.
+    pub fn trial(
+        &mut self,
+        manifest: &Arc<Manifest>,
+        replaced: &HashMap<String, PathBuf>,
+    ) -> Result<Arc<Snapshot>, String> {
+        let mut plugins = Vec::new();
+        for (spec, roles) in manifest.plugins.iter().zip(roles_of(manifest)) {
+            let Some(path) = replaced.get(&spec.name) else {
+                let serving = self.shelved.get(&spec.name).and_then(|shelved| shelved.serving.as_ref());
+                plugins.push(serving.and_then(|plugin| self.configure(manifest, spec, &roles, &plugin.module).ok()));
+                continue;
+            };
+            let file = std::path::absolute(path).map_err(|error| error.to_string())?.to_string_lossy().into_owned();
+            if !self.files.contains_key(&file) {
+                self.look_at(&file, false);
+            }
+            let configured =
+                self.files[&file].module.clone().and_then(|module| self.configure(manifest, spec, &roles, &module));
+            plugins.push(Some(configured.map_err(|why| format!("cannot replace plugin `{}`: {why}", spec.name))?));
+        }
+        let routes = manifest
+            .routes()
+            .map(|route| RouteState { stats: self.route_stats.get(&route.path), lacks: None })
+            .collect();
+        Ok(Arc::new(Snapshot { manifest: manifest.clone(), manifest_since_ms: 0, plugins, routes }))
+    }
+
+    fn configure(
+        &self,
+        manifest: &Manifest,
+        spec: &PluginSpec,
+        roles: &BTreeSet<Role>,
+        module: &Arc<Module>,
+    ) -> Result<Arc<Plugin>, Why> {
+        if let Some(role) = roles.iter().find(|role| !module.roles.contains(role)) {
+            return Err(Why::WrongRole(*role));
+        }
+        let plugin =
+            Plugin::new(&self.sandbox, module.clone(), spec, &manifest.secrets, self.plugin_stats.get(&spec.name));
+        plugin.map_err(|error| Why::Broken(self.folder.join(&spec.file), error.to_string()))
+    }
+
+    /// `name` is that of a file in the folder, or an absolute path.
     fn look_at(&mut self, name: &str, thorough: bool) {
         let path = self.folder.join(name);
         let new = || File {
@@ -133,19 +187,19 @@ impl Library {
         let Some(read) = self.files.entry(name.to_owned()).or_insert_with(new).watched.changed(thorough) else {
             return;
         };
+        let broken = |cause: &dyn fmt::Display| Why::Broken(path.clone(), cause.to_string());
         let module = match read {
-            Ok(content) if content.bytes.len() as u64 > MAX_MODULE_BYTES => {
-                Err(Why::Broken(LoadError::TooLarge.to_string()))
-            }
+            Ok(content) if content.bytes.len() as u64 > MAX_MODULE_BYTES => Err(broken(&LoadError::TooLarge)),
             Ok(content) => {
                 match self.files.values().flat_map(|file| &file.module).find(|module| module.hash == content.hash) {
                     Some(known) => Ok(known.clone()),
-                    None => Module::compile(&self.sandbox, &content.bytes, content.hash)
-                        .map_err(|error| Why::Broken(error.to_string())),
+                    None => {
+                        Module::compile(&self.sandbox, &content.bytes, content.hash).map_err(|error| broken(&error))
+                    }
                 }
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Why::Missing(path)),
-            Err(error) => Err(Why::Broken(format!("cannot read {}: {error}", path.display()))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Why::Missing(path.clone())),
+            Err(error) => Err(broken(&error)),
         };
         self.files.entry(name.to_owned()).and_modify(|file| (file.edition, file.module) = (file.edition + 1, module));
         self.changed = true;
@@ -161,16 +215,16 @@ impl Library {
     ) -> Shelved {
         let (file, old, plugin) = (&self.files[&spec.file], before.serving, || spec.name.clone());
         let configure = |module: &Arc<Module>| {
-            if let Some(role) = roles.iter().find(|role| !module.roles.contains(role)) {
-                return Err(Why::WrongRole(*role));
-            }
-            let unchanged = |old: &&Arc<Plugin>| {
-                old.module.hash == module.hash && old.profile.spec == *spec && old.profile.secrets == manifest.secrets
-            };
-            let new = || {
-                Plugin::new(&self.sandbox, module.clone(), spec, &manifest.secrets, self.plugin_stats.get(&spec.name))
-            };
-            old.as_ref().filter(unchanged).cloned().map_or_else(new, Ok).map_err(|error| Why::Broken(error.to_string()))
+            let new = self.configure(manifest, spec, roles, module)?;
+            // One that is the same keeps its warm instances.
+            Ok(old
+                .clone()
+                .filter(|old| {
+                    old.module.hash == module.hash
+                        && old.profile.spec == *spec
+                        && old.profile.secrets == manifest.secrets
+                })
+                .unwrap_or(new))
         };
         let why = match file.module.clone().and_then(|module| configure(&module)) {
             Ok(serving) => {
@@ -211,9 +265,18 @@ impl Library {
     }
 }
 
+/// The roles that each plugin is used in.
+fn roles_of(manifest: &Manifest) -> Vec<BTreeSet<Role>> {
+    let mut roles = vec![BTreeSet::new(); manifest.plugins.len()];
+    manifest.leaves().flat_map(Route::plugins).for_each(|(plugin, role)| _ = roles[plugin.index].insert(role));
+    roles
+}
+
 impl News {
     pub fn log(&self) {
         match self {
+            Self::ManifestLoaded => tracing::info!("loaded manifest"),
+            Self::ManifestRefused(why) => tracing::error!("refused manifest, and the old one serves on: {why}"),
             Self::Loaded { plugin, hash } => tracing::info!(%plugin, %hash, "loaded plugin"),
             Self::Removed { plugin } => tracing::warn!(%plugin, "removed plugin; its routes pause until it is back"),
             Self::Refused { plugin, why, old_serves: true } => {

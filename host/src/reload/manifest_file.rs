@@ -1,16 +1,16 @@
 //! The manifest on disk, with the files that it takes values from.
 
 use std::{
-    fmt, io,
+    io,
     path::{Path, PathBuf},
 };
 
-use sandpost_core::{
-    manifest::{MAX_MANIFEST_BYTES, Manifest, Problem, Surroundings},
-    text::one_line,
-};
+use sandpost_core::manifest::{MAX_MANIFEST_BYTES, Manifest, Problem, Surroundings};
 
-use super::watched::Watched;
+use super::{
+    text_file::{BadToml, decode},
+    watched::Watched,
+};
 
 pub struct ManifestFile {
     file: Watched,
@@ -21,9 +21,8 @@ pub struct ManifestFile {
 
 #[derive(Debug)]
 pub struct BadManifest {
-    pub path: PathBuf,
-    pub text: String,
-    pub problems: Vec<Problem>,
+    pub file: BadToml,
+    /// What could be made of the rest of it.
     pub salvaged: Option<Box<Manifest>>,
 }
 
@@ -49,7 +48,8 @@ impl ManifestFile {
     /// Parses it again if it, or a file that it includes, has changed.
     pub fn changed(&mut self, thorough: bool) -> Option<Result<Manifest, BadManifest>> {
         let included = self.included.iter_mut().filter_map(|file| file.changed(thorough)).count();
-        match self.file.changed(thorough).map(|read| read.and_then(|content| decode(content.bytes))) {
+        match self.file.changed(thorough).map(|read| read.and_then(|content| decode(content.bytes, MAX_MANIFEST_BYTES)))
+        {
             Some(Ok(text)) => self.text = text,
             Some(Err(error)) => {
                 (self.text, self.included) = Default::default();
@@ -72,17 +72,8 @@ impl ManifestFile {
     }
 
     fn bad(&self, problems: Vec<Problem>, salvaged: Option<Box<Manifest>>) -> BadManifest {
-        BadManifest { path: self.path().to_owned(), text: self.text.clone(), problems, salvaged }
+        BadManifest { file: BadToml { path: self.path().to_owned(), text: self.text.clone(), problems }, salvaged }
     }
-}
-
-fn decode(bytes: Vec<u8>) -> io::Result<String> {
-    if bytes.len() > MAX_MANIFEST_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
-    }
-    let text =
-        String::from_utf8(bytes).map_err(|error| io::Error::other(format!("it must be saved as UTF-8 ({error})")))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 struct Process {
@@ -99,28 +90,6 @@ impl Surroundings for Process {
         let mut file = Watched::new(self.folder.join(path), MAX_MANIFEST_BYTES as u64);
         let content = file.changed(false).expect("a first look always has news");
         self.read.push(file);
-        decode(content?.bytes)
+        decode(content?.bytes, MAX_MANIFEST_BYTES)
     }
 }
-
-impl BadManifest {
-    /// `path:line:column`, or the path alone.
-    pub fn place(&self, problem: &Problem) -> String {
-        let Some(before) = problem.span.as_ref().and_then(|span| self.text.get(..span.start)) else {
-            return self.path.display().to_string();
-        };
-        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        format!("{}:{}:{column}", self.path.display(), before.matches('\n').count() + 1)
-    }
-}
-
-/// One line for a log. It quotes none of the file, which may hold config.
-impl fmt::Display for BadManifest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let problems: Vec<_> =
-            self.problems.iter().map(|problem| format!("{}: {}", self.place(problem), problem.message)).collect();
-        f.write_str(&one_line(&problems.join(" | ")))
-    }
-}
-
-impl std::error::Error for BadManifest {}

@@ -4,6 +4,7 @@
 
 mod library;
 mod manifest_file;
+mod text_file;
 mod watch;
 mod watched;
 
@@ -13,7 +14,8 @@ use sandpost_core::manifest::Manifest;
 
 pub use self::{
     library::{Library, News, Why},
-    manifest_file::{BadManifest, ManifestFile},
+    manifest_file::ManifestFile,
+    text_file::{BadToml, read_text},
     watch::{Hint, Watcher},
 };
 use crate::{observe::stats::RouteStats, sandbox::Plugin};

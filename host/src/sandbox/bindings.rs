@@ -37,7 +37,7 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
-    AnyPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    AnyPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
     Ok(linker)
 }
 

@@ -41,6 +41,16 @@ pub enum Entry {
     Leave(Outcome),
 }
 
+impl Entry {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Handle => "handle",
+            Self::Enter => "enter",
+            Self::Leave(_) => "leave",
+        }
+    }
+}
+
 pub struct Call {
     pub caller: Arc<Caller>,
     pub route: String,

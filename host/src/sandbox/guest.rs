@@ -51,6 +51,17 @@ pub struct Guest {
     wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
     http: WasiHttpCtx,
     outgoing: Outgoing,
+    pacing: Pacing,
+}
+
+/// Wasmtime reports its own helpers, such as `memory.grow`, as host calls too. Compiled code keeps its fuel in a
+/// register across those, so the fuel may be touched only around a real import.
+#[derive(Default)]
+struct Pacing {
+    /// How many calls into the guest are under way: an import calls back in to allocate its results.
+    depth: u32,
+    /// The depth from which an import has been called.
+    import_at: Option<u32>,
     yield_forced: bool,
 }
 
@@ -69,7 +80,7 @@ impl Guest {
             wasi: None,
             http,
             outgoing,
-            yield_forced: false,
+            pacing: Pacing::default(),
         };
         let mut store = Store::new(engine, guest);
         store.limiter_async(|guest| guest);
@@ -77,6 +88,12 @@ impl Guest {
         store.fuel_async_yield_interval(Some(SLICE_FUEL))?;
         store.call_hook(yield_when_due);
         Ok(store)
+    }
+
+    /// Every import reaches its state through this.
+    pub fn importing(&mut self) -> &mut Self {
+        self.pacing.import_at = Some(self.pacing.depth);
+        self
     }
 
     pub fn call(&self) -> &Arc<Call> {
@@ -117,13 +134,20 @@ impl Drop for Guest {
 }
 
 fn yield_when_due(mut store: StoreContextMut<'_, Guest>, hook: CallHook) -> wasmtime::Result<()> {
+    let (pacing, is_overdue) = (&mut store.data_mut().pacing, || gate::slice_began().elapsed() > SLICE_TIME);
     let force = match hook {
-        CallHook::ReturningFromHost if gate::slice_began().elapsed() > SLICE_TIME => true,
+        CallHook::ReturningFromHost if pacing.import_at.take_if(|at| *at == pacing.depth).is_some() && is_overdue() => {
+            true
+        }
         // The yield itself is a call into the host, so this undoes the forcing before more fuel is handed out.
-        CallHook::CallingHost if store.data().yield_forced => false,
-        _ => return Ok(()),
+        CallHook::CallingHost if pacing.yield_forced => false,
+        _ => {
+            pacing.depth = pacing.depth + u32::from(matches!(hook, CallHook::CallingWasm))
+                - u32::from(matches!(hook, CallHook::ReturningFromWasm));
+            return Ok(());
+        }
     };
-    store.data_mut().yield_forced = force;
+    pacing.yield_forced = force;
     store.fuel_async_yield_interval(Some(if force { 1 } else { SLICE_FUEL }))
 }
 
@@ -171,6 +195,7 @@ impl ResourceLimiterAsync for Guest {
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.importing();
         let wasi = self.wasi.get_or_insert_with(|| {
             let console = Console::new(self.profile.clone(), self.call.clone());
             let context = WasiCtx::builder()
@@ -190,6 +215,7 @@ impl WasiView for Guest {
 
 impl WasiHttpView for Guest {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
+        self.importing();
         self.outgoing.call.clone_from(&self.call);
         WasiHttpCtxView { hooks: &mut self.outgoing, table: &mut self.table, ctx: &mut self.http }
     }

@@ -30,7 +30,12 @@ pub use self::{
 };
 use crate::clock::Clock;
 
-pub const DEFAULT_GUEST_MEMORY: usize = 1 << 30;
+/// 1 GiB, or half of a container's limit if that is less.
+pub fn default_guest_memory() -> usize {
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits = files.into_iter().filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse::<usize>().ok());
+    limits.map(|limit| limit / 2).fold(1 << 30, usize::min)
+}
 
 /// Twice what the budget admits, because each route may always start one more.
 const POOL_SLOTS: u32 = 2 * budget::MAX_INSTANCES as u32;

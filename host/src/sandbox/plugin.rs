@@ -93,9 +93,9 @@ impl Plugin {
         // One slow call may be the thread being descheduled, so it counts for no more than a slice.
         let took_ns = if inline { took_ns.min(ASSUMED_NS / 2) } else { took_ns };
         self.busy_ns.store((self.busy_ns.load(Relaxed) * 31 + took_ns) / 32, Relaxed);
-        let cost = Cost { fuel: ran.fuel, elapsed };
-        self.profile.stats.count_call(cost.fuel, cost.elapsed);
-        (ran.verdict, cost)
+        self.profile.stats.calls.add(1);
+        self.profile.stats.fuel.add(ran.fuel);
+        (ran.verdict, Cost { fuel: ran.fuel, elapsed })
     }
 
     /// Returns what happened, and how large the instance had become.

@@ -5,6 +5,7 @@ mod dispatch;
 mod ordered;
 mod places;
 mod reloader;
+mod reporter;
 mod station;
 mod stored;
 mod upkeep;
@@ -12,17 +13,26 @@ mod upkeep;
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 use sandpost_core::route::Delivery;
-use tokio::sync::{Notify, watch};
-use tokio_util::{
-    sync::CancellationToken,
-    task::{AbortOnDropHandle, TaskTracker},
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, mpsc, watch},
 };
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::reloader::{Files, StartError};
-use self::station::{Station, Status, View};
+use self::{
+    reporter::Reporter,
+    station::{Station, Status, View},
+};
 use crate::{
-    broker::nats::Nats, clock::Clock, observe::repeats, outside::Outside, pipeline::Pipeline, reload::Snapshot,
-    sandbox::Sandbox, web::PooledClient,
+    broker::nats::Nats,
+    clock::Clock,
+    observe::{admin, repeats, trace::Tracer},
+    outside::Outside,
+    pipeline::{Pipeline, Witness},
+    reload::Snapshot,
+    sandbox::Sandbox,
+    web::PooledClient,
 };
 
 /// Of the time allowed for stopping, the part kept for handing events back and confirming acknowledgements.
@@ -42,9 +52,26 @@ pub struct Host {
     tasks: TaskTracker,
 }
 
-/// Serves until `stop`, and then stops within `grace`.
-pub async fn run(files: Files, stop: CancellationToken, grace: Duration) -> Result<(), StartError> {
-    let _summaries = crate::own_task(upkeep::summarise_logs());
+pub struct Options {
+    pub stop: CancellationToken,
+    /// How long stopping may take.
+    pub grace: Duration,
+    pub admin: Option<TcpListener>,
+    pub tracer: Tracer,
+    pub witness: Rc<dyn Witness>,
+}
+
+/// Serves until told to stop.
+pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: Options) -> Result<(), StartError> {
+    let (reporter, mut chores) =
+        (Reporter::new(&files.manifest.names.0), vec![crate::own_task(upkeep::summarise_logs())]);
+    if let Some(listener) = admin {
+        let (asker, questions) = mpsc::channel(64);
+        chores.extend([
+            crate::own_task(admin::serve(listener, asker)),
+            crate::own_task(reporter.clone().answer_admin(questions)),
+        ]);
+    }
     let Some(started) = stop.run_until_cancelled(files.start()).await else { return Ok(()) };
     let (mut reloader, nats, snapshot) = started?;
     let services = nats.services();
@@ -55,7 +82,13 @@ pub async fn run(files: Files, stop: CancellationToken, grace: Duration) -> Resu
             web: Arc::new(PooledClient::default()),
             counters: Arc::default(),
         },
-        pipeline: Pipeline { broker: nats, clock: Clock::system() },
+        pipeline: Pipeline {
+            broker: nats,
+            clock: Clock::system(),
+            tracer,
+            witnesses: vec![witness, reporter.failures.clone()],
+            stand_ins: HashMap::new(),
+        },
         sandbox: reloader.sandbox.clone(),
         snapshot: watch::Sender::new(snapshot.clone()),
         stations: RefCell::default(),
@@ -67,9 +100,12 @@ pub async fn run(files: Files, stop: CancellationToken, grace: Duration) -> Resu
     host.adopt(snapshot, None);
     host.tasks.spawn_local(stored::post_delayed(host.clone()));
     host.tasks.spawn_local(upkeep::look_after_leftovers(host.clone()));
-    let _chores: [AbortOnDropHandle<()>; 2] =
-        [crate::own_task(upkeep::release_idle(host.clone())), crate::own_task(host.clone().announce_ready())];
-    host.stop.run_until_cancelled(reloader.keep_current(&host)).await;
+    reporter.host.get_or_init(|| host.clone());
+    chores.extend([
+        crate::own_task(upkeep::release_idle(host.clone())),
+        crate::own_task(host.clone().make_known(reporter.clone())),
+    ]);
+    host.stop.run_until_cancelled(reloader.keep_current(&host, &reporter)).await;
     host.shut_down(grace).await;
     Ok(())
 }
@@ -88,6 +124,7 @@ impl Host {
         self.nats().is_connected()
             && self.snapshot.borrow().plugins.iter().all(Option::is_some)
             && self.stations.borrow().values().all(|station| station.is_ready())
+            && !self.nats().is_being_refused()
             && !self.stop.is_cancelled()
     }
 
@@ -140,10 +177,16 @@ impl Host {
         let _ = tokio::time::timeout(Duration::from_secs(15), self.until(begun)).await;
     }
 
-    async fn announce_ready(self: Rc<Self>) {
-        self.until(|| self.is_ready()).await;
-        let manifest = self.snapshot().manifest.clone();
-        tracing::info!(name = %manifest.names.0, routes = manifest.leaves().count(), "ready");
+    /// Answers the services API, and says so once the host is ready.
+    async fn make_known(self: Rc<Self>, reporter: Rc<Reporter>) {
+        let listening = Notify::new();
+        let announce = async {
+            listening.notified().await;
+            self.until(|| self.is_ready()).await;
+            let manifest = self.snapshot().manifest.clone();
+            tracing::info!(name = %manifest.names.0, routes = manifest.leaves().count(), "ready");
+        };
+        tokio::join!(reporter.answer_services(self.clone(), || listening.notify_one()), announce);
     }
 
     async fn shut_down(&self, grace: Duration) {
@@ -181,7 +224,8 @@ fn log_waiting_routes(snapshot: &Snapshot, before: Option<&Snapshot>) {
 fn log_totals(snapshot: &Snapshot) {
     for top in snapshot.manifest.subscriptions.iter().map(|subscription| &subscription.route) {
         let stats = &snapshot.routes[top.index].stats;
-        let failed: u64 = top.tree().iter().map(|route| snapshot.routes[route.index].stats.failed.get()).sum();
+        let failed: u64 =
+            top.tree().iter().map(|route| snapshot.routes[route.index].stats.failed.lock().values().sum::<u64>()).sum();
         let [received, handled, dropped, unmatched] =
             [&stats.received, &stats.handled, &stats.dropped, &stats.unmatched].map(|it| it.get());
         tracing::info!(route = %top.path, received, handled, dropped, unmatched, failed, "route totals");

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
     pin::Pin,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
     time::Duration,
 };
@@ -62,6 +63,7 @@ pub async fn read(host: &Host, station: &Station, session: &Session<'_>) {
                 let _ = session.ending.run_until_cancelled(host.nats().refresh()).await;
             }
         }
+        station.view().stats().keys_waiting.store(0, Relaxed);
         session.ending.run_until_cancelled(sleep(ASK_FOR_LEASE_EVERY)).await;
     }
 }
@@ -151,6 +153,7 @@ impl Ordered<'_> {
 
     fn alarm_rings(&self, sources: &mut Sources, cx: &mut Context<'_>) -> bool {
         let (mut lanes, clock) = (self.lanes.borrow_mut(), &self.host.pipeline.clock);
+        self.station.view().stats().keys_waiting.store(lanes.keys_waiting() as u64, Relaxed);
         let Some(due_ms) = lanes.next_alarm_ms() else { return false };
         if std::mem::replace(&mut sources.alarm_ms, due_ms) != due_ms {
             sources.alarm.as_mut().reset(Instant::now() + clock.until(due_ms));
@@ -192,14 +195,14 @@ impl Ordered<'_> {
                 self.lanes.borrow_mut().ran(key, ran);
             }
             Work::Move(Move::Shelve(key, taken)) => {
-                Box::pin(self.shelf.put(&key, Place::Back, taken.job)).await;
-                self.acknowledge(taken.receipt, taken.is_new).await;
+                Box::pin(self.shelf.put(&key, Place::Back, taken.job.clone())).await;
+                self.acknowledge(&taken.job, taken.receipt, taken.is_new).await;
                 self.lanes.borrow_mut().shelved(key);
             }
             Work::Refuse(taken, why) => {
                 let view = self.station.view();
                 Box::pin(view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).refuse(why)).await;
-                self.acknowledge(taken.receipt, taken.is_new).await;
+                self.acknowledge(&taken.job, taken.receipt, taken.is_new).await;
             }
             Work::Open(record) => {
                 let opened = Box::pin(self.host.nats().open_when_due(record, &self.host.pipeline.clock)).await;
@@ -220,7 +223,7 @@ impl Ordered<'_> {
             }
             settled => self.keep_in_front(key, settled).await,
         };
-        self.acknowledge(receipt, is_new).await;
+        self.acknowledge(&job, receipt, is_new).await;
         ran
     }
 
@@ -246,8 +249,10 @@ impl Ordered<'_> {
         Ran::WaitsUntil(due_ms)
     }
 
-    async fn acknowledge(&self, receipt: Receipt, is_new: bool) {
+    async fn acknowledge(&self, job: &Job, receipt: Receipt, is_new: bool) {
         receipt.acknowledge().await;
-        self.station.view().stats().handled.add(is_new.into());
+        if is_new {
+            self.station.view().count_handled(self.host, job.event.timestamp_ms);
+        }
     }
 }

@@ -43,7 +43,14 @@ impl Session<'_> {
 
 pub async fn keep_reading(nats: &Nats, stop: &CancellationToken, reader: impl Reader) {
     let (mut places, mut changes) = (Places::default(), nats.changes());
-    while let Some(found) = stop.run_until_cancelled(reader.find(&places)).await {
+    let find = async |last: &Places| {
+        let found = reader.find(last).await?;
+        for placement in found.events.iter().chain(&found.records) {
+            nats.check_permissions(placement).await?;
+        }
+        Ok(found)
+    };
+    while let Some(found) = stop.run_until_cancelled(find(&places)).await {
         reader.report(found.as_ref().err());
         let Ok(found) = found else {
             let pause = if matches!(found, Err(PlaceError::Trouble(_))) { CHECK_TROUBLED } else { CHECK_BUSY * 2 };

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use sandpost_core::{manifest::Manifest, route::Subscription};
 
-use super::Host;
+use super::{Host, reporter::Reporter};
 use crate::{
     broker::nats::{ApiError, Nats, PlaceError, Settings},
     observe::repeats,
@@ -66,35 +66,37 @@ impl Files {
 }
 
 impl Reloader {
-    pub async fn keep_current(&mut self, host: &Rc<Host>) {
+    pub async fn keep_current(&mut self, host: &Rc<Host>, reporter: &Reporter) {
         loop {
             let thorough = self.watcher.next().await == Hint::Asked;
             let serving = host.snapshot();
-            let manifest = self.next_manifest(host, &serving.manifest, thorough).await;
+            let manifest = self.next_manifest(host, &serving.manifest, thorough).await.unwrap_or_else(|why| {
+                reporter.tell(&News::ManifestRefused(why));
+                None
+            });
             let (snapshot, news) =
                 self.snapshot(manifest.clone().unwrap_or_else(|| serving.manifest.clone()), thorough).await;
             if !Arc::ptr_eq(&snapshot, &serving) {
                 host.adopt(snapshot, Some(&serving));
                 host.settled().await;
             }
-            news.iter().for_each(News::log);
-            if let Some(manifest) = manifest {
-                tracing::info!(routes = manifest.leaves().count(), "loaded manifest");
-            }
+            news.into_iter().chain(manifest.map(|_| News::ManifestLoaded)).for_each(|news| reporter.tell(&news));
         }
     }
 
-    /// A changed manifest that is fit to serve, and for which the server is prepared.
-    async fn next_manifest(&mut self, host: &Host, serving: &Manifest, thorough: bool) -> Option<Arc<Manifest>> {
-        let refuse =
-            |why: &dyn std::fmt::Display| tracing::error!("refused manifest, and the old one serves on: {why}");
-        if let Some(read) = self.on_disk(move |(file, _)| file.changed(thorough)).await {
-            self.pending = read.inspect_err(|bad| refuse(bad)).ok().map(Arc::new);
-        }
-        let manifest = self.pending.take()?;
+    /// A changed manifest that is fit to serve, and for which the server is prepared. Fails with why one is refused.
+    async fn next_manifest(
+        &mut self,
+        host: &Host,
+        serving: &Manifest,
+        thorough: bool,
+    ) -> Result<Option<Arc<Manifest>>, String> {
+        let (pending, read) = (self.pending.take(), self.on_disk(move |(file, _)| file.changed(thorough)).await);
+        let Some(manifest) = read.transpose().map_err(|bad| bad.file.to_string())?.map(Arc::new).or(pending) else {
+            return Ok(None);
+        };
         if let Some(key) = manifest.needs_restart(serving) {
-            refuse(&format_args!("a change of `{key}` needs a restart"));
-            return None;
+            return Err(format!("a change of `{key}` needs a restart"));
         }
         // Compiling comes first, so that a route's place is not moved long before the route is.
         self.on_disk({
@@ -104,12 +106,11 @@ impl Reloader {
         .await;
         // An edit to one route must not move another back from where a newer host has put it.
         let is_changed = |route: &Subscription| !serving.subscriptions.iter().any(|old| old.reads_like(route));
-        match provide(host.nats(), &manifest, is_changed).await {
-            Ok(true) => return Some(manifest),
-            Ok(false) => self.pending = Some(manifest),
-            Err(why) => refuse(&why),
+        if provide(host.nats(), &manifest, is_changed).await? {
+            return Ok(Some(manifest));
         }
-        None
+        self.pending = Some(manifest);
+        Ok(None)
     }
 
     async fn snapshot(&self, manifest: Arc<Manifest>, thorough: bool) -> (Arc<Snapshot>, Vec<News>) {

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, Ref, RefCell},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use sandpost_core::{job::Job, route::Subscription, text::one_line};
@@ -43,6 +44,12 @@ impl View {
 
     pub fn stats(&self) -> &RouteStats {
         &self.snapshot.routes[self.subscription().route.index].stats
+    }
+
+    /// Counts a stored event that has had its first outcome.
+    pub fn count_handled(&self, host: &Host, stored_ms: u64) {
+        self.stats().handled.add(1);
+        self.stats().ages.observe(host.pipeline.clock.since_epoch().saturating_sub(Duration::from_millis(stored_ms)));
     }
 
     pub fn run<'a>(

@@ -115,7 +115,7 @@ async fn handle_event(host: &Host, station: &Station, stream: &str, delivery: De
         None => run.finish(Parsed::default()).await,
     };
     settle(host, &view.subscription().consumer, settled, receipt).await;
-    view.stats().handled.add(1);
+    view.count_handled(host, job.event.timestamp_ms);
 }
 
 async fn handle_record(host: &Host, station: &Station, delivery: Delivery) {

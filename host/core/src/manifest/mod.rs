@@ -12,9 +12,9 @@ use std::{ops::Range, path::PathBuf, time::Duration};
 
 pub use self::{
     expand::Surroundings,
-    read::{KeyPath, Source},
+    read::{KeyPath, Source, read_leniently},
     spec::{Isolation, Nats, Tls},
-    values::{Name, OneOrMany, Size},
+    values::{Name, OneOrMany, Period, Size},
 };
 use crate::{
     grants::Grants,

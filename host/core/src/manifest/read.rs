@@ -8,7 +8,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{MAX_MANIFEST_BYTES, Problem, Remark};
+use super::{Problem, Remark};
 use crate::text::nearest;
 
 /// Each problem costs another pass, and nobody reads past this many.
@@ -17,6 +17,9 @@ const MAX_PROBLEMS: usize = 50;
 /// The keys that lead to a value, from the top of the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KeyPath(Vec<String>);
+
+/// The keys whose values name plugins.
+const PLUGIN_KEYS: [&str; 4] = ["handler", "steps", "interceptors", "on_error"];
 
 impl KeyPath {
     pub fn new<'a>(keys: impl IntoIterator<Item = &'a str>) -> Self {
@@ -37,9 +40,6 @@ pub struct Source<'t>(Spanned<DeTable<'t>>);
 
 impl<'t> Source<'t> {
     pub fn parse(text: &'t str) -> Result<Self, Problem> {
-        if text.len() > MAX_MANIFEST_BYTES {
-            return Err(Problem { message: "the manifest is larger than the limit of 1 MiB".into(), span: None });
-        }
         DeTable::parse(text)
             .map(Self)
             .map_err(|error| Problem { message: error.message().to_owned(), span: error.span() })
@@ -52,6 +52,25 @@ impl<'t> Source<'t> {
     /// Places a remark at its key or, if that is not written, at the nearest table around it.
     pub fn place(&self, remark: Remark) -> Problem {
         Problem { span: self.find(&remark.key).0, message: remark.message }
+    }
+
+    /// Places a message at the first string that names `plugin`.
+    pub fn place_at_plugin(&self, plugin: &str, message: String) -> Problem {
+        fn in_value(value: &Spanned<DeValue<'_>>, plugin: &str) -> Option<Range<usize>> {
+            match value.get_ref() {
+                DeValue::String(name) => (name == plugin).then(|| value.span()),
+                other => other.as_array()?.iter().find_map(|item| in_value(item, plugin)),
+            }
+        }
+        fn in_table(table: &DeTable<'_>, plugin: &str) -> Option<Range<usize>> {
+            let routes = table.get("route").and_then(|routes| routes.get_ref().as_table());
+            let mut nested = routes.into_iter().flatten().filter_map(|(_, route)| route.get_ref().as_table());
+            PLUGIN_KEYS
+                .iter()
+                .find_map(|key| in_value(table.get(*key)?, plugin))
+                .or_else(|| nested.find_map(|route| in_table(route, plugin)))
+        }
+        Problem { span: in_table(self.0.get_ref(), plugin), message }
     }
 
     /// Whether one of `problems` is with a key directly in the table at `path`.
@@ -71,6 +90,13 @@ impl<'t> Source<'t> {
     }
 }
 
+/// Reads any TOML file with the manifest's kind of error messages.
+pub fn read_leniently<T: DeserializeOwned>(text: &str) -> Result<T, Vec<Problem>> {
+    let mut problems = Vec::new();
+    let read = leniently(Source::parse(text).map_err(|problem| vec![problem])?.0, &mut problems);
+    read.filter(|_| problems.is_empty()).ok_or(problems)
+}
+
 /// Deserialises, dropping each faulty key and trying again.
 pub(super) fn leniently<T: DeserializeOwned>(
     mut table: Spanned<DeTable<'_>>,
@@ -81,7 +107,14 @@ pub(super) fn leniently<T: DeserializeOwned>(
             Ok(spec) => return Some(spec),
             Err(error) => error,
         };
-        let dropped = error.span().and_then(|span| drop_key(table.get_mut(), &span));
+        // It is the key that was just dropped as faulty.
+        if error.message().starts_with("missing field") && !problems.is_empty() {
+            return None;
+        }
+        let dropped = error
+            .span()
+            .filter(|_| !error.message().starts_with("missing field"))
+            .and_then(|span| drop_key(table.get_mut(), &span));
         // A value that could not be expanded has its problem already.
         if !problems.iter().any(|known| known.span == error.span()) {
             problems.push(Problem { message: reword(error.message(), dropped.as_deref()), span: error.span() });
@@ -93,16 +126,21 @@ pub(super) fn leniently<T: DeserializeOwned>(
 
 /// Removes the innermost entry that `span` lies in, and returns its key.
 fn drop_key(table: &mut DeTable<'_>, span: &Range<usize>) -> Option<String> {
-    let mut tables = table.iter_mut().filter_map(|(_, value)| match value.get_mut() {
-        DeValue::Table(inner) => Some(inner),
-        _ => None,
-    });
+    let mut tables = table.iter_mut().flat_map(|(_, value)| tables_in(value.get_mut()));
     if let Some(key) = tables.find_map(|inner| drop_key(inner, span)) {
         return Some(key);
     }
     let key = table.iter().find(|(key, value)| holds(key.span(), value, span))?.0.get_ref().to_string();
     table.remove(key.as_str());
     Some(key)
+}
+
+fn tables_in<'v, 't>(value: &'v mut DeValue<'t>) -> Vec<&'v mut DeTable<'t>> {
+    match value {
+        DeValue::Table(table) => vec![table],
+        DeValue::Array(items) => items.iter_mut().flat_map(|item| tables_in(item.get_mut())).collect(),
+        _ => Vec::new(),
+    }
 }
 
 fn holds(key: Range<usize>, value: &Spanned<DeValue<'_>>, span: &Range<usize>) -> bool {
@@ -127,6 +165,7 @@ fn reword(message: &str, key: Option<&str>) -> String {
         _ => message
             .replace("a nonzero u32", "a whole number above 0")
             .replace("a nonzero u64", "a whole number above 0")
+            .replace("missing field", "missing key")
             .replace("sequence", "list")
             .replace("type: map", "type: table"),
     };

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{HashMap, VecDeque},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -19,19 +20,20 @@ use sandpost_core::{
 use tokio::sync::{Mutex, mpsc};
 
 use super::{
-    Memory, Seen,
+    Memory,
     services::{Asked, Switchboard},
 };
 use crate::{
     clock::Clock,
-    outside::{Outside, Requests},
-    pipeline::{Arrival, Pipeline, Run, Settled},
+    observe::trace::Tracer,
+    outside::{Outside, Requests, State, Web},
+    pipeline::{Arrival, Pipeline, Run, Settled, StandIn, Witness},
     reload::Snapshot,
     sandbox::{Caller, Sandbox},
 };
 
 /// Where a core route's reply to an input is posted.
-const REPLIES: &str = "_INBOX.pipe";
+pub const REPLIES: &str = "_INBOX.pipe";
 
 pub struct Simulation<'w> {
     pipeline: Pipeline<Memory<'w>>,
@@ -49,17 +51,29 @@ struct RouteState {
     shelves: RefCell<HashMap<Key, VecDeque<Job>>>,
 }
 
+/// What surrounds a simulation.
+pub struct Setting {
+    pub clock: Clock,
+    pub state: Arc<dyn State>,
+    pub web: Arc<dyn Web>,
+    /// Given the service that answers requests with the manifest's own core routes, returns the one to use.
+    pub requests: Box<dyn FnOnce(Arc<dyn Requests>) -> Arc<dyn Requests>>,
+    pub witnesses: Vec<Rc<dyn Witness>>,
+    pub stand_ins: HashMap<String, StandIn>,
+}
+
 impl<'w> Simulation<'w> {
-    /// `outside` is given the service that answers requests with the manifest's own core routes.
     pub fn new(
         sandbox: Arc<Sandbox>,
         snapshot: Arc<Snapshot>,
-        clock: Clock,
-        outside: impl FnOnce(Arc<dyn Requests>) -> Outside,
-        watcher: impl FnMut(Seen<'_>) + 'w,
+        setting: Setting,
+        watcher: impl FnMut(&Post) + 'w,
     ) -> Self {
-        let (asking, requests) = mpsc::unbounded_channel();
-        let (outside, subscriptions) = (outside(Arc::new(Switchboard(asking))), &snapshot.manifest.subscriptions);
+        let Setting { clock, state, web, requests, witnesses, stand_ins } = setting;
+        let (asking, asked) = mpsc::unbounded_channel();
+        let outside =
+            Outside { state, web, requests: requests(Arc::new(Switchboard(asking))), counters: Arc::default() };
+        let subscriptions = &snapshot.manifest.subscriptions;
         let mut by_subject = PatternMap::<Vec<_>>::default();
         subscriptions
             .iter()
@@ -74,27 +88,40 @@ impl<'w> Simulation<'w> {
         let (names, (posted, waiting, serial, askers)) = (snapshot.manifest.names.clone(), Default::default());
         let broker = Memory { names, watcher: RefCell::new(Box::new(watcher)), posted, waiting, serial, askers };
         Self {
-            pipeline: Pipeline { broker, clock },
+            pipeline: Pipeline { broker, clock, tracer: Tracer::default(), witnesses, stand_ins },
             snapshot,
             sandbox,
             by_subject,
             routes,
-            requests: requests.into(),
+            requests: asked.into(),
             sequence: Cell::new(0),
         }
     }
 
     /// Delivers a message, and all that follows from it without time passing.
-    pub async fn publish(&self, message: Post) {
+    /// Returns whether any route listens on its subject.
+    pub async fn publish(&self, message: Post) -> bool {
+        let is_heard = !self.subscribers(&message.subject).is_empty();
         self.serving_requests(async {
             self.deliver(message, Arrival::Watched { reply_to: REPLIES }).await;
             self.follow_cascade().await;
         })
         .await;
+        is_heard
     }
 
-    /// Moves time on to whatever is due next, and runs it. Returns false if nothing is waiting.
-    pub async fn advance(&self) -> bool {
+    /// Runs an event once through one top-level route, and forgets what it posts and whatever would wait.
+    pub async fn try_once(&self, index: usize, event: Event) {
+        let (job, broker) = (Job::fresh(event), &self.pipeline.broker);
+        let is_core = self.snapshot.manifest.subscriptions[index].delivery == Delivery::Core;
+        let arrival = if is_core { Arrival::Watched { reply_to: REPLIES } } else { Arrival::Stored };
+        Run { arrival, ..self.run(index, &job) }.finish(Parsed::default()).await;
+        broker.posted.take();
+        broker.waiting.take();
+    }
+
+    /// Moves time on to whatever is due next, and runs it. Returns false if nothing is due by `latest_ms`.
+    pub async fn advance(&self, latest_ms: u64) -> bool {
         let (broker, clock) = (&self.pipeline.broker, &self.pipeline.clock);
         let next_record = broker.waiting.borrow().first_key_value().map(|((due_ms, _), _)| (*due_ms, None));
         let alarms = self
@@ -102,7 +129,9 @@ impl<'w> Simulation<'w> {
             .iter()
             .enumerate()
             .filter_map(|(index, route)| Some((route.lanes.borrow().next_alarm_ms()?, Some(index))));
-        let Some((due_ms, ordered)) = alarms.chain(next_record).min() else { return false };
+        let Some((due_ms, ordered)) = alarms.chain(next_record).min().filter(|(due_ms, _)| *due_ms <= latest_ms) else {
+            return false;
+        };
         clock.reach(due_ms).await;
         self.serving_requests(async {
             match ordered {

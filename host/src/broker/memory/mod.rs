@@ -17,22 +17,19 @@ use sandpost_core::{
 };
 use tokio::sync::oneshot;
 
-pub use self::{driver::Simulation, services::Buckets};
+pub use self::{
+    driver::{REPLIES, Setting, Simulation},
+    services::Buckets,
+};
 use super::{Assurance, Broker, Refusal};
 
 /// A server's default.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 
-/// What the broker shows to whoever is watching.
-pub enum Seen<'a> {
-    Posted(&'a Post),
-    /// An entry of the failed queue, and the message that would hold it.
-    Failed(&'a Record, &'a Post),
-}
-
 pub struct Memory<'w> {
     names: Names,
-    watcher: RefCell<Box<dyn FnMut(Seen<'_>) + 'w>>,
+    /// Is shown every message that is posted, failed entries included.
+    watcher: RefCell<Box<dyn FnMut(&Post) + 'w>>,
     /// Posted, and not yet delivered.
     posted: RefCell<VecDeque<Post>>,
     /// By due time and then by arrival. Each has the consumer that it is for, or none if it is a delayed message.
@@ -69,18 +66,16 @@ impl Broker for Memory<'_> {
                 let _ = asker.send(post);
                 continue;
             }
-            self.watcher.borrow_mut()(Seen::Posted(&post));
+            self.watcher.borrow_mut()(&post);
             self.posted.borrow_mut().push_back(post);
         }
         Ok(())
     }
 
-    async fn store(&self, record: &Record, queue: Queue<'_>, _: Assurance) -> Result<(), Refusal> {
+    async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
         match queue {
             Queue::Failed { .. } => {
-                let entry = record.encode(&self.names, queue, usize::MAX).head;
-                self.watcher.borrow_mut()(Seen::Failed(record, &entry));
-                self.posted.borrow_mut().push_back(entry);
+                self.post(vec![record.encode(&self.names, queue, usize::MAX).head], assurance).await?
             }
             Queue::Delay => self.wait(record.job.due_ms(), None, record.job.clone()),
             Queue::Retry { consumer } | Queue::Held { consumer, .. } => {

@@ -1,6 +1,10 @@
 //! State and requests for plugins, with no server.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,20 +15,27 @@ use tokio::sync::{mpsc, oneshot};
 use super::MAX_PAYLOAD;
 use crate::outside::{Entry, Requests, State};
 
-/// Every bucket exists, and begins empty.
+/// Every bucket exists. Writes stay in memory; a key that has had none is read from `backing`, if there is one.
 #[derive(Default)]
-pub struct Buckets(Mutex<BTreeMap<String, Bucket>>);
+pub struct Buckets {
+    written: Mutex<BTreeMap<String, BTreeMap<String, Entry>>>,
+    backing: Option<Arc<dyn State>>,
+}
 
-#[derive(Default)]
-struct Bucket {
-    entries: BTreeMap<String, Entry>,
-    revision: u64,
+impl Buckets {
+    pub fn over(backing: Option<Arc<dyn State>>) -> Self {
+        Self { backing, ..Self::default() }
+    }
 }
 
 #[async_trait]
 impl State for Buckets {
     async fn read(&self, bucket: &str, key: &str) -> Result<Entry, CallError> {
-        Ok(self.0.lock().get(bucket).and_then(|bucket| bucket.entries.get(key)).cloned().unwrap_or_default())
+        let written = self.written.lock().get(bucket).and_then(|entries| entries.get(key)).cloned();
+        match (written, &self.backing) {
+            (None, Some(backing)) => backing.read(bucket, key).await,
+            (written, _) => Ok(written.unwrap_or_default()),
+        }
     }
 
     async fn write(
@@ -39,22 +50,27 @@ impl State for Buckets {
                 "bucket `{bucket}`: the value is larger than a server's `max_payload`"
             )));
         }
-        let mut buckets = self.0.lock();
-        let bucket = buckets.entry(bucket.to_owned()).or_default();
-        if expected.is_some_and(|expected| expected != bucket.entries.get(key).map_or(0, |entry| entry.revision)) {
+        let before = self.read(bucket, key).await?;
+        let mut written = self.written.lock();
+        let entry = written.entry(bucket.to_owned()).or_default().entry(key.to_owned()).or_insert(before);
+        if expected.is_some_and(|expected| expected != entry.revision) {
             return Ok(None);
         }
-        bucket.revision += 1;
-        bucket.entries.insert(key.to_owned(), Entry { value, revision: bucket.revision });
-        Ok(Some(bucket.revision))
+        *entry = Entry { value, revision: entry.revision + 1 };
+        Ok(Some(entry.revision))
     }
 
     async fn keys(&self, bucket: &str, prefix: &str) -> Result<Vec<String>, CallError> {
-        let buckets = self.0.lock();
-        let from_prefix = buckets.get(bucket).into_iter().flat_map(|bucket| bucket.entries.range(prefix.to_owned()..));
-        let live =
-            from_prefix.take_while(|(key, _)| key.starts_with(prefix)).filter(|(_, entry)| entry.value.is_some());
-        Ok(live.map(|(key, _)| key.clone()).collect())
+        let mut keys = BTreeSet::new();
+        if let Some(backing) = &self.backing {
+            keys.extend(backing.keys(bucket, prefix).await?);
+        }
+        let written = self.written.lock();
+        let from_prefix = written.get(bucket).into_iter().flat_map(|entries| entries.range(prefix.to_owned()..));
+        for (key, entry) in from_prefix.take_while(|(key, _)| key.starts_with(prefix)) {
+            _ = if entry.value.is_some() { keys.insert(key.clone()) } else { keys.remove(key) };
+        }
+        Ok(keys.into_iter().collect())
     }
 }
 

@@ -87,6 +87,7 @@ pub struct StreamConfig {
 #[serde(default)]
 pub struct StreamState {
     pub messages: u64,
+    pub first_seq: u64,
     pub last_seq: u64,
     pub consumer_count: u64,
     pub subjects: Option<BTreeMap<String, u64>>,
@@ -137,6 +138,11 @@ impl ConsumerInfo {
         let ConsumerConfig { filter_subject, filter_subjects, .. } = &self.config;
         let filter = if filter_subjects.is_empty() { filter_subject.clone() } else { filter_subjects.join(", ") };
         Pattern::trusted(if filter.is_empty() { ">".to_owned() } else { filter })
+    }
+
+    /// The server reads only the sequences from it, so one can be made for a message that never arrived.
+    pub fn acknowledgement_subject(&self, sequence: u64, consumer_sequence: u64) -> String {
+        format!("$JS.ACK.{}.{}.1.{sequence}.{consumer_sequence}.0.0", self.stream_name, self.name)
     }
 
     /// No event below this sequence is owed. 2.9 reports a floor of 0 until the first acknowledgement.

@@ -10,7 +10,6 @@ use std::{
 use futures_util::Stream;
 use sandpost_core::{
     event::{Event, Post},
-    ids,
     job::Job,
 };
 use tokio::sync::{Notify, mpsc};
@@ -42,8 +41,7 @@ impl Delivery {
     /// Returns the event as a job, and why it must fail unread, if it must.
     pub fn into_job(self, stream: &str) -> (Job, Option<&'static str>, Receipt) {
         let stamp = self.receipt.stamp;
-        let id = ids::stored_event(stream, stamp.sequence, stamp.timestamp_ns);
-        let event = Event::arriving(self.message, id, stamp.timestamp_ns / 1_000_000, Some(stamp.sequence));
+        let event = Event::stored(self.message, stream, stamp.sequence, stamp.timestamp_ns);
         (Job::fresh(event), self.fault, self.receipt)
     }
 }
@@ -55,8 +53,7 @@ pub struct Feed {
     deliveries: mpsc::UnboundedReceiver<Delivery>,
     stopped: Pin<Box<tokio_util::sync::WaitForCancellationFutureOwned>>,
     stop: CancellationToken,
-    /// An acknowledgement subject that belongs to no message.
-    nothing: String,
+    placement: Placement,
     puller: AbortOnDropHandle<()>,
     _tender: AbortOnDropHandle<()>,
 }
@@ -79,7 +76,7 @@ impl Feed {
             ledger,
             deliveries,
             stopped: Box::pin(stop.clone().cancelled_owned()),
-            nothing: puller.acknowledgement_of_nothing(),
+            placement: placement.clone(),
             puller: crate::own_task(puller.run(stop.clone())),
             _tender: crate::own_task(async move { tended.tend(ack_wait).await }),
             stop,
@@ -94,7 +91,8 @@ impl Feed {
         let _ = (&mut self.puller).await;
         self.ledger.hand_back().await;
         if self.nats.link.is_connected() {
-            super::puller::confirm(&self.nats, self.nothing.clone()).await;
+            // What is not confirmed is delivered again.
+            let _ = self.nats.confirm_acknowledgements(&self.placement.consumer).await;
         }
     }
 

@@ -1,7 +1,10 @@
 //! What a manifest needs on the server, and what is there that it no longer needs.
 
+use std::collections::{BTreeSet, HashMap};
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandpost_core::{
+    event::Post,
     grants::Access,
     manifest::Manifest,
     names::Queue,
@@ -9,7 +12,7 @@ use sandpost_core::{
 };
 use serde::Serialize;
 
-use super::{ApiError, Intent, Nats, PlaceError, Placement, api::ConsumerInfo};
+use super::{ApiError, Intent, Nats, PlaceError, Placement, api::ConsumerInfo, link::PATIENCE};
 
 const DELAYS: &str = "delay";
 const RETRIES: &str = "retry-";
@@ -28,7 +31,58 @@ pub struct Unused {
     pub retries_of: Option<String>,
 }
 
+/// How much is waiting on the server. Routes are named by their consumers.
+#[derive(Default)]
+pub struct Depths {
+    pub backlog: HashMap<String, u64>,
+    pub retries: HashMap<String, u64>,
+    pub delayed: Option<u64>,
+    pub work: Option<u64>,
+    pub failed: Option<u64>,
+}
+
 impl Nats {
+    pub async fn depths(&self, manifest: &Manifest) -> Result<Depths, ApiError> {
+        let mut depths = Depths::default();
+        if !self.has_jetstream() {
+            return Ok(depths);
+        }
+        let durable = manifest.subscriptions.iter().filter(|route| route.delivery == Delivery::Durable);
+        let read: BTreeSet<_> = durable
+            .filter_map(|route| Some((self.find_stream(route).ok()??.config.name.clone(), &route.consumer)))
+            .collect();
+        for stream in read.iter().map(|(stream, _)| stream).collect::<BTreeSet<_>>() {
+            let ours =
+                self.api.consumers(stream).await?.into_iter().filter(|it| read.contains(&(stream.clone(), &it.name)));
+            depths.backlog.extend(ours.map(|consumer| (consumer.name.clone(), consumer.owed())));
+        }
+        for consumer in self.api.consumers(&self.names.work_stream()).await? {
+            match consumer.name.strip_prefix(RETRIES) {
+                Some(route) => drop(depths.retries.insert(route.to_owned(), consumer.owed())),
+                None if consumer.name == DELAYS => depths.delayed = Some(consumer.owed()),
+                None => {}
+            }
+        }
+        depths.work = self.api.stream(&self.names.work_stream()).await?.map(|stream| stream.state.messages);
+        let failed = self.api.stream(&self.names.failed_stream()).await?.map(|stream| stream.state.messages);
+        let parts = self.api.subjects(&self.names.failed_stream(), &self.names.subject("failed-parts.>")).await?;
+        depths.failed = failed.map(|messages| messages.saturating_sub(parts.len() as u64));
+        Ok(depths)
+    }
+
+    /// Fails if this user may not pull from the consumer or acknowledge to it, of which pulling would give no sign.
+    pub async fn check_permissions(&self, placement: &Placement) -> Result<(), PlaceError> {
+        let ConsumerInfo { stream_name, name, .. } = &placement.consumer;
+        // The server answers that this pull is malformed, and delivers nothing.
+        let pull = Post {
+            subject: self.api.subject(&format!("CONSUMER.MSG.NEXT.{stream_name}.{name}")),
+            headers: Vec::new(),
+            payload: "{".into(),
+        };
+        self.link.ask(pull, PATIENCE).await.map_err(ApiError::from)?;
+        Ok(self.confirm_acknowledgements(&placement.consumer).await.map_err(ApiError::from)?)
+    }
+
     pub async fn place_retries(&self, consumer: &str) -> Result<Placement, PlaceError> {
         self.place_work(&format!("{RETRIES}{consumer}"), self.names.queue_subject(Queue::Retry { consumer })).await
     }

@@ -8,9 +8,10 @@ use std::{
 
 use async_nats::Subject;
 use bytes::Bytes;
+use sandpost_core::event::Post;
 use tokio::sync::{Notify, Semaphore};
 
-use super::{Nats, wire::Stamp};
+use super::{Nats, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
 const MOST_HELD: usize = 2_048;
@@ -146,6 +147,16 @@ impl Ledger {
 
     fn count_bytes(&self, added: usize, removed: usize) {
         [&self.bytes, &*self.nats.held_bytes].iter().for_each(|count| count.update(|bytes| bytes + added - removed));
+    }
+}
+
+impl Nats {
+    /// Waits until the consumer has worked through the acknowledgements sent so far: it answers this one after them.
+    pub(super) async fn confirm_acknowledgements(&self, consumer: &ConsumerInfo) -> Result<(), LinkError> {
+        // A sequence that no message has. The server would not answer for 0.
+        let nothing =
+            Post { subject: consumer.acknowledgement_subject(1 << 62, 0), headers: Vec::new(), payload: "+WPI".into() };
+        self.link.ask(nothing, Duration::from_secs(2)).await.map(drop)
     }
 }
 

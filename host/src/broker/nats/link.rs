@@ -3,7 +3,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use async_nats::{Client, Event, Message, ServerError, StatusCode, Subject, Subscriber, connection::State};
@@ -21,6 +21,7 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 /// The client queues this many events and drops the rest.
 const EVENT_QUEUE: u64 = 128;
 const REMEMBERED_DENIALS: usize = 10_000;
+const LATELY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {
@@ -68,6 +69,8 @@ struct Denials {
     count: u64,
     /// The count at each subject's latest denial.
     latest: foldhash::HashMap<String, u64>,
+    /// When an output, a record or an acknowledgement was last denied.
+    of_work: Option<Instant>,
 }
 
 /// A moment in a link's life, to ask later what has happened since.
@@ -125,6 +128,10 @@ impl Link {
 
     pub fn connects(&self) -> u64 {
         self.client.statistics().connects.load(Relaxed)
+    }
+
+    pub fn was_denied_lately(&self) -> bool {
+        self.state.denials.lock().of_work.is_some_and(|at| at.elapsed() < LATELY)
     }
 
     pub fn mark(&self) -> Mark {
@@ -262,7 +269,7 @@ impl LinkState {
     }
 
     fn note_denial(&self, text: &str) {
-        repeats::warn("the server refuses this user", text);
+        repeats::warn_of_each("the server refuses this user", text);
         // The subject is the first string in the text, in Go's quoting, which for a subject is JSON's.
         let quoted_at = text.find('"').unwrap_or(0);
         let subject = serde_json::Deserializer::from_str(&text[quoted_at..]).into_iter::<String>().next();
@@ -274,6 +281,9 @@ impl LinkState {
         };
         for (_, waiter) in self.waiters.lock().by_token.extract_if(|_, waiter| waiter.subject.as_str() == subject) {
             let _ = waiter.answer.send(Err(LinkError::Denied(quoted(&subject))));
+        }
+        if text.contains("for Publish") && (!subject.starts_with('$') || subject.starts_with("$JS.ACK.")) {
+            denials.of_work = Some(Instant::now());
         }
         denials.count += 1;
         let count = denials.count;

@@ -3,6 +3,7 @@
 mod api;
 mod barrier;
 mod directory;
+mod errands;
 mod failed;
 mod feed;
 mod inventory;
@@ -33,7 +34,7 @@ pub use self::{
     api::ApiError,
     failed::FailedEntry,
     feed::{Delivery, Feed, Reading},
-    inventory::Unused,
+    inventory::{Depths, Unused},
     ledger::Receipt,
     listener::Heard,
     placement::{Intent, Placement},
@@ -110,6 +111,11 @@ impl Nats {
 
     pub fn is_connected(&self) -> bool {
         [Some(&self.link), self.pulls.get(), self.listens.get()].into_iter().flatten().all(|link| link.is_connected())
+    }
+
+    /// Whether the server has lately refused one of the host's posts or acknowledgements.
+    pub fn is_being_refused(&self) -> bool {
+        self.link.was_denied_lately()
     }
 
     /// Returns once the server has received all that was posted so far, or the connection has been lost.

@@ -9,7 +9,7 @@ use std::{
 
 use async_nats::{Message, Subject, Subscriber};
 use futures_util::StreamExt;
-use sandpost_core::event::Post;
+
 use serde_json::json;
 use tokio::{
     sync::{Notify, mpsc},
@@ -245,21 +245,13 @@ impl Puller {
         }
     }
 
-    /// The server reads only the sequences from it, so one can be made for a message that never arrived.
-    pub fn acknowledgement_subject(&self, sequence: u64, consumer_sequence: u64) -> String {
-        let consumer = &self.placement.consumer;
-        format!("$JS.ACK.{}.{}.1.{sequence}.{consumer_sequence}.0.0", consumer.stream_name, consumer.name)
-    }
-
-    /// For a sequence that no message has. The server would not answer for sequence 0.
-    pub fn acknowledgement_of_nothing(&self) -> String {
-        self.acknowledgement_subject(1 << 62, 0)
-    }
-
     pub async fn hand_back_unseen(&self, sequence: u64, consumer_sequence: u64) {
         if !self.ledger.holds(sequence) {
             self.ledger
-                .say(Subject::from(self.acknowledgement_subject(sequence, consumer_sequence)), "-NAK".into())
+                .say(
+                    Subject::from(self.placement.consumer.acknowledgement_subject(sequence, consumer_sequence)),
+                    "-NAK".into(),
+                )
                 .await;
         }
     }
@@ -269,9 +261,4 @@ async fn open_inbox(link: &Link) -> (String, Subscriber) {
     let inbox = link.client.new_inbox();
     let subscriber = link::subscribe(&link.client, format!("{inbox}.*"), None).await;
     (inbox, subscriber)
-}
-
-/// Waits until the consumer has worked through the acknowledgements sent so far: it answers this one after them.
-pub async fn confirm(nats: &Nats, subject: String) -> bool {
-    nats.link.ask(Post { subject, headers: Vec::new(), payload: "+WPI".into() }, BUSY_PULL * 2).await.is_ok()
 }

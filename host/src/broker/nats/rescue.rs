@@ -7,7 +7,7 @@ use super::{
     Delivery, Reading,
     api::{ApiError, ConsumerInfo},
     outbox::Backoff,
-    puller::{self, Order, Puller},
+    puller::{Order, Puller},
     wire::Stamp,
 };
 
@@ -52,7 +52,7 @@ impl Puller {
                     timestamp_ns: stored.timestamp_ns,
                     pending: 0,
                 };
-                let reply = self.acknowledgement_subject(stamp.sequence, stamp.consumer_sequence).into();
+                let reply = info.acknowledgement_subject(stamp.sequence, stamp.consumer_sequence).into();
                 if let Some(receipt) = self.ledger.enter(stamp, reply, stored.post.size()) {
                     self.pass_on(Delivery { message: stored.post, fault: stored.fault, receipt });
                 }
@@ -78,12 +78,8 @@ impl Puller {
                 continue;
             }
             self.ledger.hand_back().await;
-            let nothing = self.acknowledgement_of_nothing();
-            let info = if puller::confirm(&self.nats, nothing.clone()).await {
-                self.info().await.ok().flatten()
-            } else {
-                None
-            };
+            let confirmed = self.nats.confirm_acknowledgements(&self.placement.consumer).await;
+            let info = if confirmed.is_ok() { self.info().await.ok().flatten() } else { None };
             let Some(info) = info.filter(|info| info.num_waiting == 0) else {
                 backoff.pause().await;
                 continue;
@@ -93,7 +89,8 @@ impl Puller {
                 for sequence in self.floor(&info).max(last.stream_seq.saturating_sub(MOST_NAKS))..=last.stream_seq {
                     self.hand_back_unseen(sequence, last.consumer_seq).await;
                 }
-                puller::confirm(&self.nats, nothing).await;
+                // If the pull overtakes them it brings newer events, which are then kept back too.
+                let _ = self.nats.confirm_acknowledgements(&info).await;
                 return Some(info.num_ack_pending as usize - kept);
             }
             self.highest = info.delivered.stream_seq;

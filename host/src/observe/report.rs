@@ -1,0 +1,115 @@
+//! A host's state at one moment. The metrics, the console and the services API are all made from it.
+//! It holds no payloads and no config.
+
+use std::collections::BTreeMap;
+
+use sandpost_core::{outcome::Kind, route::Delivery};
+use serde::Serialize;
+
+use super::stats::Distribution;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub name: String,
+    pub id: String,
+    pub hostname: String,
+    pub version: &'static str,
+    pub started_ms: u64,
+    pub now_ms: u64,
+    pub ready: bool,
+    pub connected: bool,
+    /// Parents first.
+    pub routes: Vec<RouteReport>,
+    pub plugins: Vec<PluginReport>,
+    /// These are the whole deployment's, and none while the server cannot be asked.
+    pub failed_depth: Option<u64>,
+    pub delayed: Option<u64>,
+    pub work_records: Option<u64>,
+    pub reloads: ReloadCounts,
+    pub recent_reloads: Vec<Reload>,
+    pub recent_failures: Vec<RecentFailure>,
+    /// The upper bounds of every distribution's buckets but the last.
+    pub bucket_bounds_s: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RouteReport {
+    pub path: String,
+    pub subject: String,
+    pub interceptors: Vec<String>,
+    pub steps: Vec<Vec<String>>,
+    pub emits: Vec<String>,
+    /// `starting`, `serving`, `standby`, `waiting` or `stood down`.
+    pub status: &'static str,
+    pub why: Option<String>,
+    pub succeeded: u64,
+    pub retried: u64,
+    pub failed: BTreeMap<Kind, u64>,
+    pub posted: u64,
+    pub calls: Distribution,
+    /// Only for a top-level route.
+    pub top: Option<SubscriptionReport>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SubscriptionReport {
+    pub delivery: Delivery,
+    pub consumer: String,
+    pub received: u64,
+    pub handled: u64,
+    pub dropped: u64,
+    pub unmatched: u64,
+    /// Events not yet finished: on a durable route by any host, on a core route in this host's queue.
+    pub backlog: Option<u64>,
+    pub retries_waiting: Option<u64>,
+    pub ages: Distribution,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PluginReport {
+    pub name: String,
+    /// None while it is not loaded.
+    pub hash: Option<String>,
+    pub calls: u64,
+    pub fuel: u64,
+    pub memory_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct ReloadCounts {
+    pub plugins_loaded: u64,
+    pub plugins_refused: u64,
+    pub plugins_removed: u64,
+    pub manifests_loaded: u64,
+    pub manifests_refused: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Reload {
+    pub at_ms: u64,
+    /// None for the manifest.
+    pub plugin: Option<String>,
+    /// `loaded`, `refused` or `removed`.
+    pub outcome: &'static str,
+    /// The new hash, or the cause.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RecentFailure {
+    pub at_ms: u64,
+    pub route: String,
+    pub plugin: String,
+    pub event_id: String,
+    pub kind: Kind,
+    pub reason: String,
+}
+
+impl Report {
+    /// A top-level route and those nested in it, for each top-level route.
+    pub fn trees(&self) -> impl Iterator<Item = (&RouteReport, &SubscriptionReport, &[RouteReport])> {
+        self.routes
+            .chunk_by(|_, next| next.top.is_none())
+            .filter_map(|tree| Some((&tree[0], tree[0].top.as_ref()?, tree)))
+    }
+}

@@ -1,0 +1,47 @@
+//! Notes what the pipeline does during a trial.
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use sandpost_core::{
+    event::{Event, Post},
+    job::Failed,
+    outcome::Failure,
+};
+
+use crate::pipeline::{Moment, Witness};
+
+#[derive(Default)]
+pub struct Recorder(pub RefCell<Notes>);
+
+#[derive(Default)]
+pub struct Notes {
+    /// By plugin. Each that was called has an entry.
+    pub fuel: BTreeMap<String, u64>,
+    /// What steps returned, each with its delay.
+    pub outputs: Vec<(u64, Post)>,
+    /// With their routes.
+    pub retried: Vec<(String, Failure)>,
+    pub failed: Vec<Failed>,
+}
+
+impl Witness for Recorder {
+    fn see(&self, _: &Event, moment: Moment<'_>) {
+        let mut notes = self.0.borrow_mut();
+        match moment {
+            Moment::Called { plugin, cost, .. } => *notes.fuel.entry(plugin.to_owned()).or_default() += cost.fuel,
+            Moment::Posting { outputs, .. } => {
+                notes.outputs.extend(
+                    outputs
+                        .now
+                        .iter()
+                        .chain(&outputs.reply)
+                        .map(|post| (0, post.clone()))
+                        .chain(outputs.later.iter().cloned()),
+                );
+            }
+            Moment::Retrying { route, failure, .. } => notes.retried.push((route.to_owned(), failure.clone())),
+            Moment::Failed(failed) => notes.failed.push(failed.clone()),
+            Moment::Unmatched { .. } => {}
+        }
+    }
+}
