@@ -181,7 +181,7 @@ impl<'a, B: Broker> Run<'a, B> {
         };
         let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
         broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
-        self.pipeline.announce(event, Moment::Posting { route: &route.path, outputs: &outputs });
+        self.pipeline.announce(event, Moment::Posting(&outputs));
         let count = outputs.now.len() + outputs.later.len();
         broker.post(outputs.now, assurance).await?;
         if !outputs.later.is_empty() {

@@ -18,10 +18,7 @@ pub enum Moment<'a> {
         cost: Cost,
     },
     /// A step's outputs have passed their checks.
-    Posting {
-        route: &'a str,
-        outputs: &'a Checked,
-    },
+    Posting(&'a Checked),
     Retrying {
         route: &'a str,
         failure: &'a Failure,

@@ -29,7 +29,7 @@ impl Witness for Recorder {
         let mut notes = self.0.borrow_mut();
         match moment {
             Moment::Called { plugin, cost, .. } => *notes.fuel.entry(plugin.to_owned()).or_default() += cost.fuel,
-            Moment::Posting { outputs, .. } => {
+            Moment::Posting(outputs) => {
                 notes.outputs.extend(
                     outputs
                         .now
