@@ -18,10 +18,10 @@ pub struct Event {
 }
 
 impl Event {
-    /// Takes a message from outside, without the headers that only an interceptor may set.
+    /// Takes a message from outside, without the headers that only an interceptor or the host may set.
     pub fn arriving(message: Post, id: String, timestamp_ms: u64, sequence: Option<u64>) -> Self {
         let Post { subject, mut headers, payload } = message;
-        headers.retain(|header| !header.has_prefix("Sandpost-Local-"));
+        headers.retain(|header| !header.has_prefix("Sandpost-Local-") && header.name != header::REENTRY);
         header::sort(&mut headers);
         Self { id, subject, headers, payload, timestamp_ms, sequence }
     }
@@ -37,7 +37,7 @@ impl Event {
 
     /// How many handlers came before it in its chain.
     pub fn hops(&self) -> u32 {
-        header::first(&self.headers, header::HOPS).and_then(|count| count.parse().ok()).unwrap_or(0)
+        header::hops(&self.headers)
     }
 
     pub fn size(&self) -> usize {

@@ -93,6 +93,10 @@ pub fn first<'a>(headers: &'a [Header], name: &str) -> Option<&'a str> {
     headers.iter().find(|header| header.name == name).map(|header| header.value.as_str())
 }
 
+pub fn hops(headers: &[Header]) -> u32 {
+    first(headers, HOPS).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
 /// The client loses the order between names, so every broker and record presents this one.
 pub fn sort(headers: &mut [Header]) {
     headers.sort_by(|a, b| a.name.cmp(&b.name));

@@ -71,6 +71,13 @@ impl Job {
         next
     }
 
+    /// The same job under a new id, to be stored in a queue that it may have been through before: under its old id
+    /// the stream would drop it as a repeat. `sequence` is where it lies now.
+    pub fn moved_from(mut self, sequence: u64) -> Self {
+        self.progress.chain = ids::derive(&[&self.progress.chain, &sequence.to_string()]);
+        self
+    }
+
     /// The earliest time at which some of it may run.
     pub fn due_ms(&self) -> u64 {
         match &self.progress.task {

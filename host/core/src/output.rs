@@ -61,6 +61,17 @@ pub struct Checked {
     pub reply: Option<Post>,
 }
 
+impl Checked {
+    /// The bytes of all that is to be posted, now or later.
+    pub fn size(&self) -> usize {
+        self.now
+            .iter()
+            .chain(self.later.iter().map(|(_, post)| post))
+            .map(|post| post.subject.len() + post.size())
+            .sum()
+    }
+}
+
 impl Origin<'_> {
     pub fn check(&self, messages: Vec<Message>) -> Result<Checked, OutputError> {
         if messages.len() > MAX_OUTPUTS {

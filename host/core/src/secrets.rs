@@ -4,6 +4,8 @@ use std::{borrow::Cow, fmt};
 
 /// A shorter value would blank ordinary words and numbers, and so give itself away.
 const MIN_SECRET_CHARS: usize = 4;
+/// No error has more, and a guest could make a great many.
+const MOST_CUTS: usize = 8;
 const MASK: &str = "[secret]";
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -37,7 +39,22 @@ impl Secrets {
                 text = text.replace(secret.as_str(), MASK).into();
             }
         }
-        text
+        if self.spellings.is_empty() || !text.contains('…') {
+            return text;
+        }
+        let pieces = text.split_inclusive('…').enumerate();
+        pieces
+            .map(|(index, piece)| if index < MOST_CUTS { self.redact_before_cut(piece) } else { piece.into() })
+            .collect::<String>()
+            .into()
+    }
+
+    /// An error quotes a subject or a key only so far, and the cut may fall inside a secret.
+    fn redact_before_cut<'a>(&self, piece: &'a str) -> Cow<'a, str> {
+        let Some(kept) = piece.strip_suffix('…') else { return piece.into() };
+        let begins_secret = |at: &usize| self.spellings.iter().any(|secret| secret.starts_with(&kept[*at..]));
+        let starts = kept.char_indices().rev().skip(MIN_SECRET_CHARS - 1).take(self.reach()).map(|(at, _)| at);
+        starts.filter(begins_secret).last().map_or(piece.into(), |at| format!("{}{MASK}…", &kept[..at]).into())
     }
 
     /// Redacts the start of `text` and cuts it to `limit` bytes, leaving no piece of a secret at the cut.
@@ -79,5 +96,6 @@ mod tests {
         secrets.add("hunter2hunter3");
         assert_eq!(secrets.excerpt("key=hunter2hunter3 and more", 10), "key=…");
         assert_eq!(secrets.excerpt("key=hunter2hunter3", 100), "key=[secret]");
+        assert_eq!(secrets.redact("may not post to `a.hunter2h…`: no…"), "may not post to `a.[secret]…`: no…");
     }
 }

@@ -14,14 +14,17 @@ pub enum Assurance {
     Once,
     /// Return only once the server has accepted it, however long that takes.
     Confirmed,
+    /// One try, confirmed. The caller will come back if it fails.
+    OrLater,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// Waiting would not help.
     Final(String),
-    /// The host's own stream is full. Waiting could deadlock, because the waiting event may be what fills it.
-    Crowded,
+    /// It may work later, but waiting here would hold up others. It could even deadlock, if the host's own stream is
+    /// full and the waiting event is part of what fills it.
+    NotNow,
 }
 
 pub trait Broker {

@@ -50,7 +50,7 @@ impl Pipe {
             witnesses: vec![Rc::new(journal::Log)],
             stand_ins: Default::default(),
         };
-        let simulation = Simulation::new(sandbox, snapshot, setting, print);
+        let simulation = Simulation::new(&sandbox, snapshot, setting, print);
         let mut lines = Lines::new(io::stdin().lock());
         while let Some(line) = lines.next()? {
             match line {

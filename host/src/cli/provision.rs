@@ -18,7 +18,7 @@ pub struct Provision {
 impl Provision {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (nats, manifest) = project.connect_to_manage().await?;
-        let mut waiting = nats.provide_all(&manifest, |_| true).await?;
+        let mut waiting = nats.provide_all(&manifest, |_| true, || {}).await?;
         waiting.extend(nats.finish_moves(&manifest).await?);
         let (mut out, routes) = (std::io::stdout(), manifest.subscriptions.len());
         if self.output.json {

@@ -13,7 +13,11 @@ use sandpost_core::{
     steps::{Branch, Walk},
 };
 
-use super::{Arrival, CROWDED_WAIT_MS, Moment, Pipeline, Run, Settled, intercept::Occasion, plan::hand_back_until};
+use super::{
+    Arrival, Moment, Pipeline, Run, Settled,
+    intercept::Occasion,
+    plan::{hand_back_until, look_again_at},
+};
 use crate::{
     broker::{Assurance, Broker, Refusal},
     observe::repeats,
@@ -152,11 +156,11 @@ impl<'a, B: Broker> Run<'a, B> {
 }
 
 impl<B: Broker> Pipeline<B> {
-    /// Posts a delayed message that has come due.
+    /// Posts a delayed message that has come due. All routes share their queue, so none may wait in it for its stream.
     pub async fn post_delayed(&self, job: &Job, route: &str) -> Settled {
-        match self.broker.post(vec![job.event.to_post()], Assurance::Confirmed).await {
+        match self.broker.post(vec![job.event.to_post()], Assurance::OrLater).await {
             Ok(()) => {}
-            Err(Refusal::Crowded) => return Settled::NotBefore(self.clock.now_ms() + CROWDED_WAIT_MS),
+            Err(Refusal::NotNow) => return Settled::NotBefore(look_again_at(job.due_ms(), self.clock.now_ms())),
             Err(Refusal::Final(why)) => {
                 let [consumer, step] = Default::default();
                 let failed = Failed {

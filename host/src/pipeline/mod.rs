@@ -182,7 +182,7 @@ impl<'a, B: Broker> Run<'a, B> {
         let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
         broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
         self.pipeline.announce(event, Moment::Posting(&outputs));
-        let count = outputs.now.len() + outputs.later.len();
+        let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
         broker.post(outputs.now, assurance).await?;
         if !outputs.later.is_empty() {
             let store = |(delay_ms, post)| async move {
@@ -216,7 +216,7 @@ impl From<Refusal> for Box<Failure> {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Final(why) => Failure::new(Kind::Output, why),
-            Refusal::Crowded => {
+            Refusal::NotNow => {
                 let mut failure = Failure::new(Kind::Output, "the host's own stream is full");
                 failure.retry = Retry::AfterMs(CROWDED_WAIT_MS);
                 failure

@@ -24,6 +24,11 @@ pub struct Plan<'a> {
     pub doomed: Vec<Doomed<'a>>,
 }
 
+/// When to look again at a record that is due but cannot be done: less often, the longer that has been so.
+pub fn look_again_at(due_ms: u64, now_ms: u64) -> u64 {
+    now_ms + (now_ms.saturating_sub(due_ms) / 4).clamp(LOOK_AGAIN_MS, LOOK_AGAIN_AT_MOST_MS)
+}
+
 /// When to look again at a record that no route here knows, or none if it has been handed back for long enough.
 pub fn hand_back_until(due_ms: u64, known_since_ms: u64, now_ms: u64) -> Option<u64> {
     (now_ms < due_ms.max(known_since_ms) + ROLLOUT_GRACE_MS).then(|| due_ms.max(now_ms + LOOK_AGAIN_MS))
@@ -86,7 +91,7 @@ impl<'a, B: Broker> Run<'a, B> {
                     plan.walks.push((route, Some(branch.clone())));
                     continue;
                 }
-                Some(_) => now_ms + ((now_ms - due_ms) / 4).clamp(LOOK_AGAIN_MS, LOOK_AGAIN_AT_MOST_MS),
+                Some(_) => look_again_at(due_ms, now_ms),
                 None => match hand_back_until(due_ms, self.snapshot.manifest_since_ms, now_ms) {
                     Some(later_ms) => later_ms,
                     None => {

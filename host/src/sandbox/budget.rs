@@ -39,10 +39,6 @@ impl Budget {
         self.live_pools().iter().for_each(|pool| pool.release_unneeded());
     }
 
-    pub fn is_exceeded(&self) -> bool {
-        self.used.load(SeqCst) > self.limit
-    }
-
     /// Tells those who wait that memory was freed, or that an instance is idle and can be.
     pub fn announce_relief(&self) {
         if self.waiting.load(SeqCst) > 0 {
@@ -56,70 +52,86 @@ impl Budget {
         pools.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Takes `bytes` if they fit, dropping idle instances to make them.
-    fn try_take(&self, bytes: usize) -> bool {
-        while self
-            .used
-            .fetch_update(SeqCst, SeqCst, |used| Some(used + bytes).filter(|sum| *sum <= self.limit))
-            .is_err()
-        {
-            let fullest = self.live_pools().into_iter().max_by_key(|pool| pool.0.lock().instances.len());
-            if fullest.and_then(|pool| pool.take()).is_none() {
+    /// Takes `bytes` for a plugin if they fit, dropping idle instances to make them. The last quarter of the budget,
+    /// and their warm instances, are kept for plugins that hold little, so that a greedy one slows only itself.
+    fn try_take(&self, bytes: usize, owner: &IdlePool) -> bool {
+        loop {
+            let would_hold = owner.held.load(SeqCst) + bytes;
+            let limit = if would_hold > self.limit / 16 { self.limit - self.limit / 4 } else { self.limit };
+            if self.used.fetch_update(SeqCst, SeqCst, |used| Some(used + bytes).filter(|sum| *sum <= limit)).is_ok() {
+                owner.held.fetch_add(bytes, SeqCst);
+                return true;
+            }
+            let mut pools = self.live_pools();
+            pools.retain(|pool| {
+                std::ptr::eq(&**pool, owner) || pool.held.load(SeqCst) >= would_hold.min(self.limit / 16)
+            });
+            pools.sort_by_cached_key(|pool| std::cmp::Reverse(pool.held.load(SeqCst)));
+            if pools.iter().find_map(|pool| pool.take()).is_none() {
                 return false;
             }
         }
-        true
     }
 }
 
 /// One instance's part of the budget.
 pub struct Share {
     budget: Arc<Budget>,
+    owner: Weak<IdlePool>,
     bytes: usize,
-    overdraft: Option<OwnedSemaphorePermit>,
+    /// The route's leave to go past the budget, and by how much it has.
+    overdraft: Option<(OwnedSemaphorePermit, usize)>,
 }
 
 impl Share {
-    pub async fn open(budget: &Arc<Budget>, call: &Call) -> Self {
-        let mut share = Self { budget: budget.clone(), bytes: 0, overdraft: None };
+    pub async fn open(budget: &Arc<Budget>, owner: &Arc<IdlePool>, call: &Call) -> Self {
+        let mut share = Self { budget: budget.clone(), owner: Arc::downgrade(owner), bytes: 0, overdraft: None };
         share.grow_to(budget.limit / MAX_INSTANCES, call).await;
         share
     }
 
     /// Waits until the budget has room, or until the call may overdraw it.
     pub async fn grow_to(&mut self, bytes: usize, call: &Call) {
-        let more = bytes.saturating_sub(self.bytes);
-        if more > 0 && !self.budget.try_take(more) {
-            call.stopwatch.excusing(self.wait_for(more, call)).await;
+        if !self.try_grow_to(bytes) {
+            call.stopwatch.excusing(self.wait_for(bytes, call)).await;
         }
-        self.bytes += more;
     }
 
-    async fn wait_for(&mut self, more: usize, call: &Call) {
-        let budget = &*self.budget;
-        let _waiting = Waiting::new(budget);
-        let mut overdraft = pin!(call.caller.gate.overdraft());
-        while self.overdraft.is_none() {
+    /// Ends any overdraft. Returns whether the instance fits the budget without it, and so may be kept.
+    pub fn settle(&mut self) -> bool {
+        self.overdraft.take().is_none_or(|(_, bytes)| self.try_grow_to(bytes))
+    }
+
+    fn try_grow_to(&mut self, bytes: usize) -> bool {
+        let more = bytes.saturating_sub(self.bytes);
+        let fits = more == 0 || self.owner.upgrade().is_some_and(|owner| self.budget.try_take(more, &owner));
+        self.bytes += if fits { more } else { 0 };
+        fits
+    }
+
+    async fn wait_for(&mut self, bytes: usize, call: &Call) {
+        if let Some((_, overdrawn)) = &mut self.overdraft {
+            return *overdrawn = bytes;
+        }
+        let budget = self.budget.clone();
+        let (_waiting, mut overdraft) = (Waiting::new(&budget), pin!(call.caller.gate.overdraft()));
+        loop {
             let relief = budget.relief.notified();
-            if budget.try_take(more) {
+            if self.try_grow_to(bytes) {
                 return;
             }
             tokio::select! {
-                permit = &mut overdraft => self.overdraft = Some(permit),
+                permit = &mut overdraft => return self.overdraft = Some((permit, bytes)),
                 () = relief => {}
             }
         }
-        budget.used.fetch_add(more, SeqCst);
-    }
-
-    pub fn end_call(&mut self) {
-        self.overdraft = None;
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, SeqCst);
+        self.owner.upgrade().iter().for_each(|owner| _ = owner.held.fetch_sub(self.bytes, SeqCst));
         self.budget.announce_relief();
     }
 }
@@ -141,7 +153,11 @@ impl Drop for Waiting<'_> {
 
 /// A plugin's warm instances. The one used last is used next, so that the rest fall idle and can go.
 #[derive(Default)]
-pub struct IdlePool(Mutex<Idle>);
+pub struct IdlePool {
+    idle: Mutex<Idle>,
+    /// The part of the budget that all its instances hold, idle or not.
+    held: AtomicUsize,
+}
 
 #[derive(Default)]
 struct Idle {
@@ -152,18 +168,18 @@ struct Idle {
 
 impl IdlePool {
     pub fn take(&self) -> Option<Box<Instance>> {
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         let instance = idle.instances.pop();
         idle.fewest = idle.fewest.min(idle.instances.len());
         instance
     }
 
     pub fn put(&self, instance: Box<Instance>) {
-        self.0.lock().instances.push(instance);
+        self.idle.lock().instances.push(instance);
     }
 
     fn release_unneeded(&self) {
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         let fewest = idle.fewest;
         let unneeded: Vec<_> = idle.instances.drain(..fewest).collect();
         idle.fewest = idle.instances.len();

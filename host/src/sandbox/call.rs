@@ -11,28 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sandpost_core::{event::Event, header::Header, outcome::Outcome, route::Subscription, subject::Pattern};
+use sandpost_core::{event::Event, header::Header, outcome::Outcome};
 use tokio::time::Sleep;
 
-use super::{Gate, Sandbox};
-use crate::outside::Outside;
-
-/// What all the calls of one top-level route share.
-pub struct Caller {
-    pub subject: Pattern,
-    pub gate: Gate,
-    pub outside: Outside,
-}
-
-impl Caller {
-    pub fn new(sandbox: &Sandbox, subscription: &Subscription, outside: Outside) -> Arc<Self> {
-        Arc::new(Self {
-            subject: subscription.route.subject.clone(),
-            gate: Gate::new(sandbox, subscription.concurrency),
-            outside,
-        })
-    }
-}
+use super::Caller;
 
 /// The function to call.
 pub enum Entry {

@@ -9,7 +9,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     task::{Context, Poll, Wake, Waker},
     time::{Duration, Instant},
@@ -18,9 +18,9 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::{Sandbox, call::Stopwatch};
+use super::call::Stopwatch;
 
-pub const DEFAULT_CONCURRENCY: usize = 256;
+const MOST_UNPOSTED_BYTES: usize = 32 << 20;
 
 /// Enough work waiting for a turn to keep the cores busy. Any more would be tied to a plugin that may be replaced.
 const BACKLOG_NS: u64 = 2_000_000;
@@ -48,17 +48,19 @@ pub struct Gate {
     turns: Semaphore,
     /// The expected running time of the calls that are waiting for a turn.
     backlog_ns: AtomicU64,
+    unposted_bytes: AtomicUsize,
     room: AtomicWaker,
     /// Lets one call of the route exceed the host's memory budget, so that no route starves or deadlocks on it.
     overdraft: Arc<Semaphore>,
 }
 
 impl Gate {
-    pub fn new(sandbox: &Sandbox, concurrency: Option<usize>) -> Self {
+    pub fn new(cores: usize, concurrency: usize) -> Self {
         Self {
-            slots: Semaphore::new(concurrency.unwrap_or(DEFAULT_CONCURRENCY)),
-            turns: Semaphore::new(sandbox.cores),
+            slots: Semaphore::new(concurrency),
+            turns: Semaphore::new(cores),
             backlog_ns: AtomicU64::new(0),
+            unposted_bytes: AtomicUsize::new(0),
             room: AtomicWaker::new(),
             overdraft: Arc::new(Semaphore::new(1)),
         }
@@ -66,11 +68,21 @@ impl Gate {
 
     /// Whether another event should be begun. If not, the task is woken when that may have changed.
     pub fn has_room(&self, cx: &Context<'_>) -> bool {
-        let has_room = || self.slots.available_permits() > 0 && self.backlog_ns.load(SeqCst) < BACKLOG_NS;
+        let has_room = || {
+            self.slots.available_permits() > 0
+                && self.backlog_ns.load(SeqCst) < BACKLOG_NS
+                && self.unposted_bytes.load(SeqCst) < MOST_UNPOSTED_BYTES
+        };
         has_room() || {
             self.room.register(cx.waker());
             has_room()
         }
+    }
+
+    /// Counts outputs against the route until the server has them.
+    pub fn hold_outputs(&self, bytes: usize) -> Unposted<'_> {
+        self.unposted_bytes.fetch_add(bytes, SeqCst);
+        Unposted { gate: self, bytes }
     }
 
     pub(super) fn has_backlog(&self) -> bool {
@@ -87,6 +99,19 @@ impl Gate {
 
     pub(super) async fn overdraft(&self) -> OwnedSemaphorePermit {
         self.overdraft.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+}
+
+pub struct Unposted<'a> {
+    gate: &'a Gate,
+    bytes: usize,
+}
+
+impl Drop for Unposted<'_> {
+    fn drop(&mut self) {
+        if self.gate.unposted_bytes.fetch_sub(self.bytes, SeqCst) >= MOST_UNPOSTED_BYTES {
+            self.gate.room.wake();
+        }
     }
 }
 

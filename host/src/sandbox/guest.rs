@@ -45,7 +45,7 @@ pub struct Guest {
     pub last_words: Option<String>,
     /// All its memories and tables together.
     pub memory: usize,
-    share: Share,
+    pub share: Share,
     table: ResourceTable,
     /// Made on first use: seeding its generators would be most of the cost of a fresh instance.
     wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
@@ -108,7 +108,7 @@ impl Guest {
     /// Returns the end of what the call wrote to standard error.
     pub fn end_call(&mut self) -> String {
         (self.call, self.last_words, self.outgoing.call) = (None, None, None);
-        self.share.end_call();
+
         self.wasi.as_ref().map(|wasi| wasi.1.end_call()).unwrap_or_default()
     }
 

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, header::CONTENT_LENGTH};
+use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use sandpost_core::{
     grants::{CallError, CallErrorKind},
     header::Header,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use wasmtime_wasi_http::{DEFAULT_FORBIDDEN_HEADERS, Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::{
@@ -24,6 +25,25 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 256;
 /// Each `wasi:http` request is buffered in the host, so an instance may have only so many under way.
 const MAX_UNDER_WAY: usize = 16;
+/// The host buffers so many bodies above this size for a plugin at once. Others wait.
+pub const MOST_LARGE_BODIES: usize = 16;
+const LARGE_BODY_BYTES: usize = 16 << 10;
+
+/// Reads a whole body. A large one comes with its place among the plugin's, to be kept as long as its bytes are.
+async fn buffer<E>(
+    mut body: impl Body<Data = Bytes, Error = E> + Unpin,
+    profile: &Profile,
+) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), E> {
+    let (mut bytes, mut place) = (Vec::new(), None);
+    while let Some(frame) = body.frame().await {
+        let data = frame?.into_data().unwrap_or_default();
+        if place.is_none() && bytes.len() + data.len() > LARGE_BODY_BYTES {
+            place = profile.large_bodies.acquire().await.ok();
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok((bytes, place))
+}
 
 async fn send(
     profile: &Profile,
@@ -83,7 +103,7 @@ impl wit::Host for Guest {
             .iter()
             .map(|(name, value)| Header::new(name.as_str(), String::from_utf8_lossy(value.as_bytes())));
         let headers = bindings::give_headers(headers.collect());
-        Ok(wit::Response { status: head.status.as_u16(), headers, body: body.collect().await?.to_bytes().into() })
+        Ok(wit::Response { status: head.status.as_u16(), headers, body: buffer(body, &profile).await?.0 })
     }
 }
 
@@ -115,13 +135,15 @@ impl WasiHttpHooks for Outgoing {
             options.and_then(|options| options.first_byte_timeout).unwrap_or(Duration::MAX).min(profile.spec.timeout);
         Box::new(async move {
             let (call, url) = (call.ok_or(Error::HttpRequestDenied)?, request.uri().to_string());
+            // Before anything is buffered for it.
+            profile.spec.grants.check_http(&url).map_err(to_wasi)?;
             let _place = under_way.acquire().await;
             let (head, body) = request.into_parts();
-            let body =
-                Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|error| to_wasi(body_error(error)))?;
-            let response = send(&profile, &call, &url, Request::from_parts(head, body.to_bytes()), timeout)
+            let (body, _large) = buffer(Limited::new(body, MAX_BODY_BYTES), &profile)
                 .await
-                .map_err(to_wasi)?;
+                .map_err(|error| to_wasi(body_error(error)))?;
+            let response =
+                send(&profile, &call, &url, Request::from_parts(head, body.into()), timeout).await.map_err(to_wasi)?;
             Ok((response.map(|body| body.map_err(to_wasi).boxed_unsync()), Box::new(async { Ok(()) }) as Sent))
         })
     }

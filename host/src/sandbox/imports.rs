@@ -56,9 +56,7 @@ impl request::Host for Guest {
         let (call, mut headers) = (self.call().clone(), bindings::take_headers(headers));
         output::prepare_headers(&mut headers, &call.trace, &[]).map_err(CallError::invalid)?;
         headers.push(Header::new(header::HOPS, call.event.hops().saturating_add(1).to_string()));
-        if call.caller.subject.matches(&subject) {
-            headers.push(Header::new(header::REENTRY, "true"));
-        }
+        headers.extend(call.caller.mark_for(&subject));
         let request = Post { subject, headers, payload: payload.into() };
         let response = call.caller.outside.requests.send(request, self.wait(timeout_ms)).await?;
         Ok(request::Response { headers: bindings::give_headers(response.headers), payload: response.payload.into() })

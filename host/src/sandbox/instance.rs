@@ -48,9 +48,11 @@ impl Instance {
         self.store.data().memory
     }
 
-    /// Whether it has grown through half of the room that its first call left.
-    pub fn is_worn(&self) -> bool {
-        self.size() - self.first_size > (self.store.data().profile.spec.memory - self.first_size) / 2
+    /// Whether it is worth keeping: it has not grown through half of the room that its first call left, and the
+    /// host's budget has room for it.
+    pub fn may_stay(&mut self) -> bool {
+        let is_worn = self.size() - self.first_size > (self.store.data().profile.spec.memory - self.first_size) / 2;
+        !is_worn && self.store.data_mut().share.settle()
     }
 
     pub async fn run(&mut self, module: &Module, call: &Arc<Call>) -> Ran {

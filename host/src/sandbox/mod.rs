@@ -3,6 +3,7 @@
 mod bindings;
 mod budget;
 mod call;
+mod caller;
 mod console;
 mod file;
 mod gate;
@@ -22,7 +23,8 @@ use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationCon
 
 use self::{budget::Budget, guest::Guest};
 pub use self::{
-    call::{Call, Caller, Cost, Entry, Verdict},
+    call::{Call, Cost, Entry, Verdict},
+    caller::Caller,
     file::{LoadError, MAX_MODULE_BYTES},
     gate::Gate,
     module::Module,

@@ -14,12 +14,14 @@ use sandpost_core::{
     outcome::{Failure, Kind},
     secrets::Secrets,
 };
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Call, Cost, LoadError, Module, Sandbox, Verdict,
     budget::{IdlePool, Share},
     gate::{self, Queued},
+    http::MOST_LARGE_BODIES,
     instance::{Instance, Ran},
 };
 use crate::{clock::Clock, observe::stats::PluginStats};
@@ -38,6 +40,7 @@ pub struct Profile {
     pub stats: Arc<PluginStats>,
     pub clock: Clock,
     pub log_topic: String,
+    pub large_bodies: Semaphore,
 }
 
 pub struct Plugin {
@@ -61,7 +64,14 @@ impl Plugin {
             return Err(LoadError::StartsTooLarge(bytesize::ByteSize(module.initial_memory)));
         }
         let (clock, log_topic) = (sandbox.clock.clone(), format!("log lines of plugin `{}`", spec.name));
-        let profile = Arc::new(Profile { spec: spec.clone(), secrets: secrets.clone(), stats, clock, log_topic });
+        let profile = Arc::new(Profile {
+            spec: spec.clone(),
+            secrets: secrets.clone(),
+            stats,
+            clock,
+            log_topic,
+            large_bodies: Semaphore::new(MOST_LARGE_BODIES),
+        });
         let (idle, busy_ns) = (sandbox.budget.idle_pool(), ASSUMED_NS.into());
         Ok(Arc::new(Self { module, profile, idle, busy_ns, sandbox: sandbox.clone() }))
     }
@@ -107,7 +117,7 @@ impl Plugin {
                 None => Instance::new(
                     &self.module,
                     self.profile.clone(),
-                    Box::pin(Share::open(&self.sandbox.budget, &call)).await,
+                    Box::pin(Share::open(&self.sandbox.budget, &self.idle, &call)).await,
                 ),
             };
             let was_warm = instance.is_warm();
@@ -117,11 +127,7 @@ impl Plugin {
                 continue;
             }
             let (size, budget) = (instance.size(), &self.sandbox.budget);
-            if ran.intact
-                && self.profile.spec.isolation == Isolation::Shared
-                && !instance.is_worn()
-                && !budget.is_exceeded()
-            {
+            if ran.intact && self.profile.spec.isolation == Isolation::Shared && instance.may_stay() {
                 self.idle.put(instance);
                 budget.announce_relief();
             }

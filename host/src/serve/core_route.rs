@@ -3,7 +3,7 @@
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use futures_util::stream;
-use sandpost_core::{event::Event, facts::Parsed, header, job::Job};
+use sandpost_core::{event::Event, facts::Parsed, job::Job};
 use tokio::sync::mpsc;
 
 use super::{
@@ -12,7 +12,12 @@ use super::{
     station::{Station, Status},
     stored,
 };
-use crate::{broker::nats::Heard, observe::repeats, pipeline::Arrival, sandbox::Caller};
+use crate::{
+    broker::nats::Heard,
+    observe::repeats,
+    pipeline::Arrival,
+    sandbox::{Caller, Gate},
+};
 
 const MOST_QUEUED: usize = 65_536;
 const MOST_QUEUED_BYTES: usize = 64 << 20;
@@ -41,8 +46,6 @@ pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<S
     let _listening = crate::own_task(tokio::task::unconstrained(
         listener.run(station.stop.clone(), move |heard| intake.take(heard)),
     ));
-    // A plugin that asks its own route is holding one of that route's places, so such requests get their own.
-    let lender = Caller::new(&host.sandbox, subscription, host.outside.clone());
     for stream in
         nats.streams_capturing(&subscription.route.subject).iter().filter(|name| **name != nats.names.events_stream())
     {
@@ -50,13 +53,9 @@ pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<S
     }
     drop(view);
     let heard = async {
-        tokio::join!(biased; queue.drain(host, &station.caller, ordinary_queue), queue.drain(host, &lender, reentrant_queue));
+        tokio::join!(biased; queue.drain(host, ordinary_queue, Some(&station.caller.gate)), queue.drain(host, reentrant_queue, None));
     };
-    let stored = async {
-        Station::retire(replaced).await;
-        stored::serve(host, station).await;
-    };
-    tokio::join!(biased; finish_within(&station.stop, host.finishing_time, heard), Box::pin(stored));
+    tokio::join!(biased; finish_within(&host.stop, host.finishing_time, heard), Box::pin(stored::serve(host, station)));
     queue.count_shed(queue.count.get());
 }
 
@@ -69,6 +68,8 @@ struct Queued {
     event: Event,
     reply_to: Option<String>,
     bytes: usize,
+    /// For a request from one of the route's own plugins.
+    nested: Option<Arc<Caller>>,
 }
 
 /// Counts the events that have been heard and are not finished.
@@ -89,8 +90,8 @@ struct Intake {
 
 impl Intake {
     fn take(&mut self, Heard { message, reply_to }: Heard) {
-        let (queue, bytes) = (&self.queue, message.size());
-        queue.station.view().stats().received.add(1);
+        let (queue, bytes, view) = (&self.queue, message.size(), self.queue.station.view());
+        view.stats().received.add(1);
         if queue.count.get() >= MOST_QUEUED || queue.bytes.get() >= MOST_QUEUED_BYTES {
             return queue.count_shed(1);
         }
@@ -98,26 +99,31 @@ impl Intake {
         queue.bytes.update(|held| held + bytes);
         self.serial += 1;
         let id = [&self.prefix, itoa::Buffer::new().format(self.serial)].concat();
+        let nested = queue.station.caller.nested_for(&message, view.snapshot.manifest.max_hops);
         let event = Event::arriving(message, id, self.host.pipeline.clock.now_ms(), None);
-        let line =
-            if header::first(&event.headers, header::REENTRY).is_some() { &self.reentrant } else { &self.ordinary };
+        let line = if nested.is_some() { &self.reentrant } else { &self.ordinary };
         // It fails only when time has run out for stopping, and what is left is then counted as shed.
-        let _ = line.send(Queued { event, reply_to, bytes });
+        let _ = line.send(Queued { event, reply_to, bytes, nested });
     }
 }
 
 impl Queue {
-    async fn drain(&self, host: &Host, caller: &Arc<Caller>, mut line: mpsc::UnboundedReceiver<Queued>) {
-        let handle = async |Queued { event, reply_to, bytes }| {
+    async fn drain(&self, host: &Host, mut line: mpsc::UnboundedReceiver<Queued>, gate: Option<&Gate>) {
+        let handle = async |Queued { event, reply_to, bytes, nested }| {
             let (view, job) = (self.station.view(), Job::fresh(event));
-            view.run(host, caller, &job, Arrival::Core { reply_to: reply_to.as_deref() })
-                .finish(Parsed::default())
-                .await;
+            view.run(
+                host,
+                Option::as_ref(&nested).unwrap_or(&self.station.caller),
+                &job,
+                Arrival::Core { reply_to: reply_to.as_deref() },
+            )
+            .finish(Parsed::default())
+            .await;
             view.stats().handled.add(1);
             self.count.update(|count| count - 1);
             self.bytes.update(|held| held - bytes);
         };
-        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), Some(&caller.gate), |queued| handle(queued)).await;
+        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), gate, |queued| handle(queued)).await;
     }
 
     fn count_shed(&self, count: usize) {

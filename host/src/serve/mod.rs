@@ -12,10 +12,10 @@ mod upkeep;
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
-use sandpost_core::route::Delivery;
+use sandpost_core::{manifest::Manifest, route::Delivery};
 use tokio::{
     net::TcpListener,
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, RwLock, mpsc, watch},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -46,6 +46,8 @@ pub struct Host {
     /// By consumer. A route with nothing that can run has none.
     stations: RefCell<HashMap<String, Rc<Station>>>,
     status_changed: Notify,
+    /// Held while the server is being prepared for a new manifest, so that routes of the old one do not undo it.
+    reloading: RwLock<()>,
     /// How long events that are running get to finish when their route stops.
     finishing_time: Duration,
     stop: CancellationToken,
@@ -93,6 +95,7 @@ pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: 
         snapshot: watch::Sender::new(snapshot.clone()),
         stations: RefCell::default(),
         status_changed: Notify::new(),
+        reloading: RwLock::new(()),
         finishing_time: grace.saturating_sub(CLOSING_TIME).max(grace / 2),
         stop,
         tasks: TaskTracker::new(),
@@ -138,7 +141,11 @@ impl Host {
             }
             let view = View { snapshot: snapshot.clone(), index };
             let station = match old.remove(&subscription.consumer) {
-                Some(station) if station.view().subscription().reads_like(subscription) => station.with_view(view),
+                Some(station)
+                    if station.view().subscription().reads_like(subscription) && !station.stop.is_cancelled() =>
+                {
+                    station.with_view(view)
+                }
                 replaced => self.start_station(view, replaced),
             };
             self.stations.borrow_mut().insert(subscription.consumer.clone(), station);
@@ -146,6 +153,19 @@ impl Host {
         old.values().for_each(|station| station.stop.cancel());
         self.snapshot.send_replace(snapshot);
         self.status_changed.notify_waiters();
+    }
+
+    /// Stops the durable routes whose place `next` will move, so that none handles an event that its successor will.
+    fn stop_moving_routes(&self, next: &Manifest) {
+        for route in &next.subscriptions {
+            if let Some(station) = self.stations.borrow().get(&route.consumer)
+                && let old = station.view()
+                && old.subscription().delivery == Delivery::Durable
+                && old.subscription().route.subject != route.route.subject
+            {
+                station.stop.cancel();
+            }
+        }
     }
 
     fn start_station(self: &Rc<Self>, view: View, replaced: Option<Rc<Station>>) -> Rc<Station> {
@@ -156,7 +176,7 @@ impl Host {
             match delivery {
                 Delivery::Core => core_route::serve(&host, &serving, replaced).await,
                 Delivery::Durable => {
-                    Station::retire(replaced).await;
+                    serving.succeed(&host, replaced).await;
                     stored::serve(&host, &serving).await;
                 }
             }

@@ -111,7 +111,7 @@ impl Ordered<'_> {
         let work = stream::poll_fn(|cx| self.next_work(&mut sources, stream, cx).map(Some))
             .take_until(session.ending.cancelled());
         let all = work_through(work, Some(&self.station.caller.gate), |work| self.carry_out(work));
-        finish_within(&session.ending, self.host.finishing_time, all).await;
+        finish_within(&session.hurry, self.host.finishing_time, all).await;
         self.lanes.take();
         close(sources.events, sources.records).await;
     }

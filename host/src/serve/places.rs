@@ -6,6 +6,7 @@ use std::{rc::Rc, time::Duration};
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::Host;
 use crate::broker::nats::{Feed, Nats, PlaceError, Placement, Reading};
 
 const CHECK_IDLE: Duration = Duration::from_secs(5);
@@ -24,6 +25,8 @@ pub struct Session<'a> {
     nats: &'a Nats,
     pub places: Places,
     pub ending: CancellationToken,
+    /// Cancelled too if what is running must not take long: the host is stopping, or the route cannot go on until it has.
+    pub hurry: CancellationToken,
     trouble: Rc<Notify>,
 }
 
@@ -41,7 +44,8 @@ impl Session<'_> {
     }
 }
 
-pub async fn keep_reading(nats: &Nats, stop: &CancellationToken, reader: impl Reader) {
+pub async fn keep_reading(host: &Host, stop: &CancellationToken, reader: impl Reader) {
+    let nats = host.nats();
     let (mut places, mut changes) = (Places::default(), nats.changes());
     let find = async |last: &Places| {
         let found = reader.find(last).await?;
@@ -63,10 +67,18 @@ pub async fn keep_reading(nats: &Nats, stop: &CancellationToken, reader: impl Re
             continue;
         };
         places = found;
-        let session = Session { nats, places: places.clone(), ending: stop.child_token(), trouble: Rc::default() };
+        let session = Session {
+            nats,
+            places: places.clone(),
+            ending: stop.child_token(),
+            hurry: host.stop.child_token(),
+            trouble: Rc::default(),
+        };
         let watching = async {
-            session.ending.run_until_cancelled(watch(&reader, &session, &mut places, &mut changes)).await;
-            session.ending.cancel();
+            if session.ending.run_until_cancelled(watch(&reader, &session, &mut places, &mut changes)).await.is_some() {
+                session.ending.cancel();
+                session.hurry.cancel();
+            }
         };
         tokio::join!(biased; reader.read(&session), watching);
     }

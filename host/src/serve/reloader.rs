@@ -55,7 +55,7 @@ impl Files {
         };
         let connecting = async {
             let nats = Nats::connect(manifest.names.clone(), settings).await;
-            while !provide(&nats, &manifest, |_| true).await.map_err(StartError::Refused)? {
+            while !provide(&nats, &manifest, |_| true, || {}).await.map_err(StartError::Refused)? {
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
             Ok(nats)
@@ -69,44 +69,54 @@ impl Reloader {
     pub async fn keep_current(&mut self, host: &Rc<Host>, reporter: &Reporter) {
         loop {
             let thorough = self.watcher.next().await == Hint::Asked;
-            let serving = host.snapshot();
-            let manifest = self.next_manifest(host, &serving.manifest, thorough).await.unwrap_or_else(|why| {
-                reporter.tell(&News::ManifestRefused(why));
-                None
-            });
+            let (serving, read) = (host.snapshot(), self.read_manifest(thorough).await);
+            let reloading = if matches!(read, Ok(Some(_))) { Some(host.reloading.write().await) } else { None };
+            let manifest = match read {
+                Ok(Some(manifest)) => self.prepare_server(host, &serving.manifest, manifest).await,
+                other => other,
+            };
+            let manifest =
+                manifest.inspect_err(|why| reporter.tell(&News::ManifestRefused(why.clone()))).ok().flatten();
             let (snapshot, news) =
                 self.snapshot(manifest.clone().unwrap_or_else(|| serving.manifest.clone()), thorough).await;
-            if !Arc::ptr_eq(&snapshot, &serving) {
+            // Routes may have been stopped for a manifest that then did not come.
+            if !Arc::ptr_eq(&snapshot, &serving) || reloading.is_some() {
                 host.adopt(snapshot, Some(&serving));
+                drop(reloading);
                 host.settled().await;
             }
             news.into_iter().chain(manifest.map(|_| News::ManifestLoaded)).for_each(|news| reporter.tell(&news));
         }
     }
 
-    /// A changed manifest that is fit to serve, and for which the server is prepared. Fails with why one is refused.
-    async fn next_manifest(
+    /// A changed manifest, with its plugins compiled. Fails with why one is refused.
+    async fn read_manifest(&mut self, thorough: bool) -> Result<Option<Arc<Manifest>>, String> {
+        let pending = self.pending.take();
+        self.on_disk(move |(file, library)| {
+            let manifest =
+                file.changed(thorough).transpose().map_err(|bad| bad.file.to_string())?.map(Arc::new).or(pending);
+            // Now, so that a route's place is not moved long before the route is.
+            manifest.iter().for_each(|manifest| library.prepare(manifest));
+            Ok(manifest)
+        })
+        .await
+    }
+
+    /// Returns the manifest once the server is prepared for it. Fails with why it is refused.
+    async fn prepare_server(
         &mut self,
         host: &Host,
         serving: &Manifest,
-        thorough: bool,
+        manifest: Arc<Manifest>,
     ) -> Result<Option<Arc<Manifest>>, String> {
-        let (pending, read) = (self.pending.take(), self.on_disk(move |(file, _)| file.changed(thorough)).await);
-        let Some(manifest) = read.transpose().map_err(|bad| bad.file.to_string())?.map(Arc::new).or(pending) else {
-            return Ok(None);
-        };
         if let Some(key) = manifest.needs_restart(serving) {
             return Err(format!("a change of `{key}` needs a restart"));
         }
-        // Compiling comes first, so that a route's place is not moved long before the route is.
-        self.on_disk({
-            let manifest = manifest.clone();
-            move |(_, library)| library.prepare(&manifest)
-        })
-        .await;
         // An edit to one route must not move another back from where a newer host has put it.
         let is_changed = |route: &Subscription| !serving.subscriptions.iter().any(|old| old.reads_like(route));
-        if provide(host.nats(), &manifest, is_changed).await? {
+        if host.nats().is_connected()
+            && provide(host.nats(), &manifest, is_changed, || host.stop_moving_routes(&manifest)).await?
+        {
             return Ok(Some(manifest));
         }
         self.pending = Some(manifest);
@@ -129,9 +139,14 @@ impl Reloader {
 }
 
 /// Returns false if the server cannot be asked just now, and fails if it will not serve the manifest.
-async fn provide(nats: &Nats, manifest: &Manifest, may_move: impl Fn(&Subscription) -> bool) -> Result<bool, String> {
+async fn provide(
+    nats: &Nats,
+    manifest: &Manifest,
+    may_move: impl Fn(&Subscription) -> bool,
+    before_moving: impl Fn(),
+) -> Result<bool, String> {
     for tries in 1.. {
-        match nats.provide_all(manifest, &may_move).await {
+        match nats.provide_all(manifest, &may_move, &before_moving).await {
             // A route that has to wait says so itself.
             Ok(waiting) => {
                 waiting

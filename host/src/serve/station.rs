@@ -8,6 +8,7 @@ use std::{
 };
 
 use sandpost_core::{job::Job, route::Subscription, text::one_line};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Host;
@@ -128,11 +129,17 @@ impl Station {
         host.status_changed.notify_waiters();
     }
 
-    /// Stops a station that is being replaced, and waits for its events to finish.
-    pub async fn retire(replaced: Option<Rc<Self>>) {
-        if let Some(station) = replaced {
-            station.stop.cancel();
-            station.ended.cancelled().await;
+    /// Takes over from another. Its events finish alongside, unless order has to begin with this one.
+    pub async fn succeed(&self, host: &Host, replaced: Option<Rc<Self>>) {
+        let is_ordered = |station: &Self| station.view().subscription().order_by.is_some();
+        let Some(replaced) = replaced else { return };
+        replaced.stop.cancel();
+        if is_ordered(self)
+            && !is_ordered(&replaced)
+            && timeout(Duration::from_secs(2), replaced.ended.cancelled()).await.is_err()
+        {
+            self.set_status(host, Status::Waits("events that were begun without order must finish first".into()));
+            replaced.ended.cancelled().await;
         }
     }
 }

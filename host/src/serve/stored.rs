@@ -1,6 +1,6 @@
 //! Serves what JetStream holds: a route's events and retries, and delayed messages.
 
-use std::rc::Rc;
+use std::{cell::Cell, rc::Rc};
 
 use futures_util::{StreamExt, future::Either, stream};
 use sandpost_core::{
@@ -15,7 +15,7 @@ use super::{
     dispatch::{finish_within, work_through},
     ordered,
     places::{Places, Reader, Session, keep_reading},
-    station::{Station, Status},
+    station::{Station, Status, View},
 };
 use crate::{
     broker::{
@@ -26,21 +26,42 @@ use crate::{
     pipeline::{Arrival, Settled},
 };
 
+const UNREAD_LOOKS: u32 = 2;
+
 pub async fn serve(host: &Host, station: &Station) {
-    keep_reading(host.nats(), &station.stop, RouteReader { host, station }).await;
+    keep_reading(host, &station.stop, RouteReader { host, station, unread_looks: Cell::new(UNREAD_LOOKS) }).await;
 }
 
 pub async fn post_delayed(host: Rc<Host>) {
-    keep_reading(host.nats(), &host.stop, DelayReader(&host)).await;
+    keep_reading(&host, &host.stop, DelayReader(&host)).await;
 }
 
 struct RouteReader<'a> {
     host: &'a Host,
     station: &'a Station,
+    /// On a core route, how many looks in a row have found nobody reading it as a durable one.
+    unread_looks: Cell<u32>,
+}
+
+impl RouteReader<'_> {
+    /// A core route takes over from its durable past at once when it starts. If that comes back, another host has it
+    /// in its manifest, and is left alone for as long as it is there.
+    async fn durable_past(&self, view: &View, last: Option<&Placement>) -> Result<Option<Placement>, PlaceError> {
+        let (nats, subscription) = (self.host.nats(), view.subscription());
+        let past = nats.durable_past(subscription, last).await?;
+        let is_taking_over = self.unread_looks.get() >= UNREAD_LOOKS || last.is_some_and(|last| !last.is_drained());
+        if is_taking_over {
+            nats.uncapture(&subscription.route.subject, &view.snapshot.manifest).await?;
+        }
+        let is_unread = !is_taking_over && past.as_ref().is_some_and(|past| !past.is_being_read());
+        self.unread_looks.update(|looks| if is_unread { looks + 1 } else { 0 });
+        Ok(past.filter(|_| is_taking_over))
+    }
 }
 
 impl Reader for RouteReader<'_> {
     async fn find(&self, last: &Places) -> Result<Places, PlaceError> {
+        let _no_reload = self.host.reloading.read().await;
         let (nats, view) = (self.host.nats(), self.station.view());
         let (subscription, manifest) = (view.subscription(), &view.snapshot.manifest);
         if let Some(drained) = last.events.as_ref().filter(|events| events.is_drained()) {
@@ -48,7 +69,7 @@ impl Reader for RouteReader<'_> {
         }
         let events = match subscription.delivery {
             Guarantee::Durable => nats.place(subscription, Intent::Keep(last.events.as_ref())).await?,
-            Guarantee::Core if nats.has_jetstream() => nats.leave_streams(subscription, manifest).await?,
+            Guarantee::Core if nats.has_jetstream() => self.durable_past(&view, last.events.as_ref()).await?,
             Guarantee::Core => return Ok(Places::default()),
         };
         Ok(Places { events, records: Some(nats.place_retries(&subscription.consumer).await?) })
@@ -89,7 +110,7 @@ impl Reader for RouteReader<'_> {
             Either::Right(record) => Box::pin(handle_record(host, station, record)).await,
         };
         finish_within(
-            &session.ending,
+            &session.hurry,
             host.finishing_time,
             work_through(source, Some(&station.caller.gate), |it| work(it)),
         )
@@ -162,12 +183,8 @@ impl Reader for DelayReader<'_> {
             };
             settle(host, "", settled, receipt).await;
         };
-        finish_within(
-            &session.ending,
-            host.finishing_time,
-            work_through(deliveries(&mut records), None, |it| post(it)),
-        )
-        .await;
+        finish_within(&session.hurry, host.finishing_time, work_through(deliveries(&mut records), None, |it| post(it)))
+            .await;
         close(None, records).await;
     }
 }

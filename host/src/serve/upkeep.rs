@@ -78,7 +78,8 @@ async fn sweep(
     clear_stray_shelves(host, manifest).await?;
     // Only just after a change. Later, a subject that nobody reads may be a newer host's, which is restarting.
     if is_new {
-        nats.release_unused_subjects(manifest).await?;
+        let _no_reload = host.reloading.read().await;
+        nats.release_unused_subjects(&host.snapshot().manifest).await?;
     }
     let mut unused = nats.unused(manifest).await?;
     unused.retain(|unused| !unused.in_use);
@@ -104,7 +105,7 @@ async fn clear_stray_shelves(host: &Host, manifest: &Manifest) -> Result<(), Pla
             let shelf = Shelf { nats, consumer };
             for (_, key) in shelves {
                 while let Some((job, slot)) = shelf.first(key).await {
-                    queue_retry(host, consumer, job).await;
+                    queue_retry(host, consumer, job.moved_from(slot.sequence)).await;
                     shelf.remove(slot).await;
                 }
             }

@@ -60,7 +60,7 @@ struct Tried {
 
 impl Version {
     /// State is read from `state`, if there is one. Writes stay in memory.
-    pub fn new(sandbox: &Arc<Sandbox>, snapshot: Arc<Snapshot>, clock: &Clock, state: Option<Arc<dyn State>>) -> Self {
+    pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, clock: &Clock, state: Option<Arc<dyn State>>) -> Self {
         let (recorder, stubs) = (Rc::new(Recorder::default()), Arc::new(Stubs::default()));
         let requests = Arc::new(StubbedRequests { stubs: stubs.clone(), fallback: None });
         let setting = Setting {
@@ -71,7 +71,7 @@ impl Version {
             witnesses: vec![recorder.clone()],
             stand_ins: Default::default(),
         };
-        Self { simulation: Simulation::new(sandbox.clone(), snapshot, setting, |_| {}), recorder, stubs }
+        Self { simulation: Simulation::new(sandbox, snapshot, setting, |_| {}), recorder, stubs }
     }
 
     async fn try_event(&self, plugin: &str, routes: &[usize], event: &Event) -> Tried {

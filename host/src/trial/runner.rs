@@ -71,8 +71,7 @@ impl Runner {
             stand_ins,
         };
         let keep = |post: &Post| posted.borrow_mut().extend((!subject::is_ours(&post.subject)).then(|| post.clone()));
-        let mut complaints =
-            play(&Simulation::new(self.sandbox.clone(), snapshot, setting, keep), case, &self.clock).await?;
+        let mut complaints = play(&Simulation::new(&self.sandbox, snapshot, setting, keep), case, &self.clock).await?;
         let notes = recorder.0.take();
         if let Some((name, why)) = notes.fuel.keys().find_map(|name| Some((name, is_absent(name)?))) {
             return Err(format!("plugin `{name}`: {why}; build it, or replace it in this case"));

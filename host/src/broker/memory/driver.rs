@@ -11,7 +11,6 @@ use futures_util::{StreamExt, stream};
 use sandpost_core::{
     event::{Event, Post},
     facts::{Facts, Parsed},
-    header,
     job::{Job, Task},
     lanes::{Key, Lanes, Move, Ran},
     route::Delivery,
@@ -38,7 +37,6 @@ pub const REPLIES: &str = "_INBOX.pipe";
 pub struct Simulation<'w> {
     pipeline: Pipeline<Memory<'w>>,
     snapshot: Arc<Snapshot>,
-    sandbox: Arc<Sandbox>,
     by_subject: PatternMap<Vec<usize>>,
     routes: Vec<RouteState>,
     requests: Mutex<mpsc::UnboundedReceiver<Asked>>,
@@ -63,12 +61,7 @@ pub struct Setting {
 }
 
 impl<'w> Simulation<'w> {
-    pub fn new(
-        sandbox: Arc<Sandbox>,
-        snapshot: Arc<Snapshot>,
-        setting: Setting,
-        watcher: impl FnMut(&Post) + 'w,
-    ) -> Self {
+    pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, setting: Setting, watcher: impl FnMut(&Post) + 'w) -> Self {
         let Setting { clock, state, web, requests, witnesses, stand_ins } = setting;
         let (asking, asked) = mpsc::unbounded_channel();
         let outside =
@@ -80,7 +73,7 @@ impl<'w> Simulation<'w> {
             .enumerate()
             .for_each(|(index, it)| by_subject.slot(&it.route.subject).get_or_insert_default().push(index));
         let state = |it| RouteState {
-            caller: Caller::new(&sandbox, it, outside.clone()),
+            caller: Caller::new(sandbox, it, outside.clone()),
             lanes: RefCell::default(),
             shelves: RefCell::default(),
         };
@@ -90,7 +83,6 @@ impl<'w> Simulation<'w> {
         Self {
             pipeline: Pipeline { broker, clock, tracer: Tracer::default(), witnesses, stand_ins },
             snapshot,
-            sandbox,
             by_subject,
             routes,
             requests: asked.into(),
@@ -179,8 +171,14 @@ impl<'w> Simulation<'w> {
                 .into_iter()
                 .filter(|index| subscriptions[*index].delivery == Delivery::Core)
             {
-                self.deliver_core(index, self.arrive(request.clone()), Arrival::Core { reply_to: Some(&reply_to) })
-                    .await;
+                let nested = self.routes[index].caller.nested_for(&request, self.snapshot.manifest.max_hops);
+                self.deliver_core(
+                    index,
+                    self.arrive(request.clone()),
+                    Arrival::Core { reply_to: Some(&reply_to) },
+                    nested,
+                )
+                .await;
             }
         }
     }
@@ -218,17 +216,14 @@ impl<'w> Simulation<'w> {
         let job = Job::fresh(self.arrive(message));
         for index in subscribers {
             match self.snapshot.manifest.subscriptions[index].delivery {
-                Delivery::Core => self.deliver_core(index, Event::clone(&job.event), on_core).await,
+                Delivery::Core => self.deliver_core(index, Event::clone(&job.event), on_core, None).await,
                 Delivery::Durable => self.deliver_stored(index, job.clone()).await,
             }
         }
     }
 
-    async fn deliver_core(&self, index: usize, event: Event, arrival: Arrival<'_>) {
-        let (subscription, own) = (&self.snapshot.manifest.subscriptions[index], &self.routes[index].caller);
-        let reentrant = header::first(&event.headers, header::REENTRY).is_some();
-        let caller =
-            if reentrant { Caller::new(&self.sandbox, subscription, own.outside.clone()) } else { own.clone() };
+    async fn deliver_core(&self, index: usize, event: Event, arrival: Arrival<'_>, caller: Option<Arc<Caller>>) {
+        let caller = caller.unwrap_or_else(|| self.routes[index].caller.clone());
         let job = Job::fresh(Event { sequence: None, ..event });
         Run { caller: &caller, arrival, ..self.run(index, &job) }.finish(Parsed::default()).await;
     }

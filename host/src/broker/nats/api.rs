@@ -1,6 +1,13 @@
 //! The few JetStream API calls that the host makes, with only the fields that every server since 2.9 knows.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sandpost_core::{event::Post, subject::Pattern};
@@ -166,12 +173,14 @@ pub struct Api {
     pub link: Arc<Link>,
     prefix: String,
     pub has_domain: bool,
+    /// Once JetStream has answered, silence means that it is down, not that there is none.
+    has_answered: Arc<AtomicBool>,
 }
 
 impl Api {
     pub fn new(link: Arc<Link>, domain: Option<&str>) -> Self {
         let prefix = domain.map_or("$JS.API".to_owned(), |domain| format!("$JS.{domain}.API"));
-        Self { link, prefix, has_domain: domain.is_some() }
+        Self { link, prefix, has_domain: domain.is_some(), has_answered: Arc::default() }
     }
 
     pub fn subject(&self, call: &str) -> String {
@@ -181,10 +190,20 @@ impl Api {
     pub async fn call<T: DeserializeOwned>(&self, call: &str, body: Value) -> Result<T, ApiError> {
         let payload = if body.is_null() { Default::default() } else { body.to_string().into() };
         // A leaf node can reach JetStream without having it, so the server's word alone is not enough.
-        let unlikely = !self.has_domain && self.link.is_connected() && !self.link.client.server_info().jetstream;
-        let patience = if unlikely { Duration::from_secs(2) } else { PATIENCE };
+        let unlikely = !self.has_domain
+            && !self.has_answered.load(Relaxed)
+            && self.link.is_connected()
+            && !self.link.client.server_info().jetstream;
+        // A cluster waits four seconds for its silent members before it answers with a list.
+        let patience = if unlikely {
+            Duration::from_secs(2)
+        } else if call.contains(".LIST") {
+            2 * PATIENCE
+        } else {
+            PATIENCE
+        };
         match self.link.ask(Post { subject: self.subject(call), headers: Vec::new(), payload }, patience).await {
-            Ok(answer) => read_answer(&answer.payload),
+            Ok(answer) => read_answer(&answer.payload).inspect(|_| self.has_answered.store(true, Relaxed)),
             Err(LinkError::NoResponders | LinkError::Timeout) if unlikely => Err(ApiError::NoJetStream),
             Err(error) => Err(error.into()),
         }
@@ -194,7 +213,7 @@ impl Api {
         absent_if(&[code::STREAM_NOT_FOUND], self.call(&format!("STREAM.INFO.{name}"), Value::Null).await)
     }
 
-    pub async fn streams(&self) -> Result<Vec<StreamInfo>, ApiError> {
+    pub async fn streams(&self) -> Result<Listing<StreamInfo>, ApiError> {
         self.list("STREAM.LIST", "streams").await
     }
 
@@ -204,8 +223,20 @@ impl Api {
     }
 
     pub async fn consumers(&self, stream: &str) -> Result<Vec<ConsumerInfo>, ApiError> {
-        Ok(absent_if(&[code::STREAM_NOT_FOUND], self.list(&format!("CONSUMER.LIST.{stream}"), "consumers").await)?
-            .unwrap_or_default())
+        let listed = self.list(&format!("CONSUMER.LIST.{stream}"), "consumers").await;
+        match absent_if(&[code::STREAM_NOT_FOUND], listed)? {
+            // One that is left out might be taken for one that is gone.
+            Some(Listing { silent, .. }) if !silent.is_empty() => Err(LinkError::Timeout.into()),
+            listing => Ok(listing.map(|listing| listing.items).unwrap_or_default()),
+        }
+    }
+
+    pub async fn create_consumer(&self, stream: &str, config: Value) -> Result<ConsumerInfo, ApiError> {
+        let call = match config["durable_name"].as_str() {
+            Some(name) => format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"),
+            None => format!("CONSUMER.CREATE.{stream}"),
+        };
+        self.call(&call, json!({ "stream_name": stream, "config": config })).await
     }
 
     pub async fn delete_consumer(&self, stream: &str, name: &str) -> Result<(), ApiError> {
@@ -272,18 +303,26 @@ impl Api {
         }
     }
 
-    async fn list<T: DeserializeOwned>(&self, call: &str, field: &str) -> Result<Vec<T>, ApiError> {
-        let mut all = Vec::new();
+    async fn list<T: DeserializeOwned>(&self, call: &str, field: &str) -> Result<Listing<T>, ApiError> {
+        let (mut listing, mut offset) = (Listing { items: Vec::new(), silent: Vec::new() }, 0);
         loop {
-            let mut page: Value = self.call(call, json!({ "offset": all.len() })).await?;
+            let mut page: Value = self.call(call, json!({ "offset": offset })).await?;
             let items: Option<Vec<T>> = serde_json::from_value(page[field].take()).map_err(garbled)?;
-            let (before, total) = (all.len(), page["total"].as_u64().unwrap_or(0) as usize);
-            all.extend(items.into_iter().flatten());
-            if all.len() == before || all.len() >= total {
-                return Ok(all);
+            let silent: Option<Vec<String>> = serde_json::from_value(page["missing"].take()).map_err(garbled)?;
+            listing.items.extend(items.into_iter().flatten());
+            listing.silent.extend(silent.into_iter().flatten());
+            let seen = listing.items.len() + listing.silent.len();
+            if std::mem::replace(&mut offset, seen) == seen || seen as u64 >= page["total"].as_u64().unwrap_or(0) {
+                return Ok(listing);
             }
         }
     }
+}
+
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// The names of those that exist, but whose servers did not answer.
+    pub silent: Vec<String>,
 }
 
 pub fn read_answer<T: DeserializeOwned>(payload: &[u8]) -> Result<T, ApiError> {

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashSet,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -12,7 +13,7 @@ use sandpost_core::subject::PatternMap;
 use tokio::sync::{Mutex, watch};
 
 use super::{
-    api::{Api, ApiError, StreamInfo},
+    api::{Api, ApiError, Listing, StreamInfo},
     link::{self, Link},
 };
 
@@ -23,6 +24,9 @@ pub struct Directory {
     streams: RefCell<Vec<Rc<StreamInfo>>>,
     by_subject: RefCell<PatternMap<Rc<StreamInfo>>>,
     pub has_jetstream: Cell<bool>,
+    is_partial: Cell<bool>,
+    /// A stream that has been down since the host started, and so might capture any subject.
+    pub unseen: RefCell<Option<String>>,
     /// When the latest listing that succeeded was begun.
     listed: Mutex<Option<Instant>>,
     pub changes: watch::Sender<()>,
@@ -59,13 +63,28 @@ impl Directory {
         if listed.is_some_and(|begun| begun >= asked) {
             return Ok(());
         }
-        let (begun, listing) = (Instant::now(), api.streams().await);
+        let (begun, listing) = (Instant::now(), self.list(api).await);
         match &listing {
             Ok(streams) => self.replace(streams, true),
-            Err(ApiError::NoJetStream) => self.replace(&[], false),
+            Err(ApiError::NoJetStream) if !self.has_jetstream.get() => self.replace(&[], false),
             Err(_) => {}
         }
         listing.map(|_| *listed = Some(begun))
+    }
+
+    /// A stream is forgotten only when the server says that it is gone. To take its subjects for uncaptured while
+    /// it is merely down would be to post to them unacknowledged, and lose them.
+    async fn list(&self, api: &Api) -> Result<Vec<StreamInfo>, ApiError> {
+        let Listing { items: mut streams, silent } = api.streams().await?;
+        let listed: HashSet<_> = streams.iter().map(|stream| stream.config.name.clone()).collect();
+        for known in self.streams().iter().filter(|known| !listed.contains(&known.config.name)) {
+            if silent.contains(&known.config.name) || !matches!(api.stream(&known.config.name).await, Ok(None)) {
+                streams.push(StreamInfo::clone(known));
+            }
+        }
+        self.is_partial.set(!silent.is_empty());
+        self.unseen.replace(silent.into_iter().find(|name| self.named(name).is_none()));
+        Ok(streams)
     }
 
     fn replace(&self, streams: &[StreamInfo], has_jetstream: bool) {
@@ -96,6 +115,7 @@ impl Directory {
             }
             while let Some(Some(_)) = advisories.next().now_or_never() {}
             pause = match self.refresh(&api).await {
+                Ok(()) if self.is_partial.get() => Duration::from_secs(1),
                 Ok(()) | Err(ApiError::NoJetStream | ApiError::Link(link::LinkError::Denied(_))) => RELIST_EVERY,
                 Err(_) => Duration::from_millis(500),
             };

@@ -58,7 +58,7 @@ impl Nats {
         listening: impl FnOnce(),
         answer: impl AsyncFn(&str) -> Vec<u8>,
     ) {
-        let (link, mut requests) = (self.listens.get_or_init(|| self.open_link("core")).await, SelectAll::new());
+        let (link, mut requests) = (self.open_link("services").await, SelectAll::new());
         for subject in subjects {
             requests.push(link::subscribe(&link.client, subject, None).await);
         }

@@ -97,6 +97,7 @@ impl Nats {
         &self,
         manifest: &Manifest,
         may_move: impl Fn(&Subscription) -> bool,
+        before_moving: impl Fn(),
     ) -> Result<Vec<(String, String)>, PlaceError> {
         let routes: Vec<_> = manifest.subscriptions.iter().filter(|it| may_move(it)).collect();
         let durable = || routes.iter().filter(|it| it.delivery == Delivery::Durable);
@@ -120,6 +121,7 @@ impl Nats {
                 return Err(PlaceError::Refused(format!("route `{}`: {why}", route.route.path)));
             }
         }
+        before_moving();
         note("delayed messages", self.place_delays().await.map(drop))?;
         for route in &routes {
             let provided = async {
@@ -152,7 +154,9 @@ impl Nats {
         for route in &manifest.subscriptions {
             let place = async || match route.delivery {
                 Delivery::Durable => self.place(route, Intent::Keep(None)).await.or(Ok(None)),
-                Delivery::Core => self.leave_streams(route, manifest).await,
+                Delivery::Core => {
+                    self.uncapture(&route.route.subject, manifest).await.and(self.durable_past(route, None).await)
+                }
             };
             match place().await?.filter(|placement| placement.until.is_some()) {
                 Some(old) if old.is_drained() => self.finish_move(&old, manifest).await.and(place().await.map(drop))?,

@@ -28,8 +28,8 @@ pub struct Listener {
 impl Nats {
     /// Returns once the server has confirmed the subscription.
     pub async fn listen(&self, subject: &Pattern, group: &str) -> Result<Listener, LinkError> {
-        let link = self.listens.get_or_init(|| self.open_link("core")).await.clone();
-        link.connected().await;
+        // A message that cannot be parsed takes with it all that is behind it on its connection.
+        let link = self.open_link(group).await;
         let mark = link.mark();
         let subscriber = link::subscribe(&link.client, subject.to_string(), Some(group.to_owned())).await;
         link.round_trip().await?;

@@ -8,6 +8,7 @@ mod failed;
 mod feed;
 mod inventory;
 mod lease;
+mod leaving;
 mod ledger;
 mod link;
 mod listener;
@@ -23,7 +24,11 @@ mod shelf;
 mod streams;
 mod wire;
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::{Arc, Weak},
+};
 
 use sandpost_core::names::Names;
 use tokio::sync::{Mutex, OnceCell};
@@ -54,7 +59,8 @@ pub struct Shared {
     /// connections, because one that the client cannot parse drops the connection that it came on.
     link: Arc<Link>,
     pulls: OnceCell<Arc<Link>>,
-    listens: OnceCell<Arc<Link>>,
+    /// Every connection but the first.
+    others: RefCell<Vec<Weak<Link>>>,
     api: Api,
     directory: Rc<Directory>,
     barrier: Rc<Barrier>,
@@ -93,13 +99,13 @@ impl Nats {
             crate::own_task(directory.clone().keep_current(api.clone(), advisories)),
             crate::own_task(barrier.clone().serve(link.clone())),
         ];
-        let (settings, (pulls, listens, held_bytes, changing)) = (Arc::new(settings), Default::default());
+        let (settings, (pulls, others, held_bytes, changing)) = (Arc::new(settings), Default::default());
         Self(Rc::new(Shared {
             names,
             settings,
             link,
             pulls,
-            listens,
+            others,
             api,
             directory,
             barrier,
@@ -110,7 +116,8 @@ impl Nats {
     }
 
     pub fn is_connected(&self) -> bool {
-        [Some(&self.link), self.pulls.get(), self.listens.get()].into_iter().flatten().all(|link| link.is_connected())
+        self.link.is_connected()
+            && self.others.borrow().iter().filter_map(Weak::upgrade).all(|link| link.is_connected())
     }
 
     /// Whether the server has lately refused one of the host's posts or acknowledgements.
@@ -124,6 +131,10 @@ impl Nats {
     }
 
     async fn open_link(&self, purpose: &str) -> Arc<Link> {
-        Link::connect(&self.settings, &format!("{} {purpose}", self.names.0), false).await
+        let link = Link::connect(&self.settings, &format!("{} {purpose}", self.names.0), false).await;
+        let mut others = self.others.borrow_mut();
+        others.retain(|other| other.strong_count() > 0);
+        others.push(Arc::downgrade(&link));
+        link
     }
 }

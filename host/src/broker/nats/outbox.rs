@@ -102,6 +102,18 @@ impl Broker for Nats {
 impl Nats {
     async fn post_watched(&self, mut posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
         let mut backoff = Backoff::default();
+        while assurance != Assurance::Once
+            && let Some(stream) = self.might_capture_unseen(&posts)
+        {
+            repeats::warn(
+                "outputs are waiting for the server",
+                format_args!("stream `{stream}` is down, and might capture them"),
+            );
+            if assurance == Assurance::OrLater {
+                return Err(Refusal::NotNow);
+            }
+            backoff.pause().await;
+        }
         while let Some(error) = self.try_posting(&mut posts, false).await {
             let (subject, stream) = (quoted(&posts[0].subject), self.directory.capturing(&posts[0].subject));
             if assurance == Assurance::Once || is_final(&error) {
@@ -109,7 +121,7 @@ impl Nats {
             }
             let stream = stream.as_ref().map_or("", |stream| &stream.config.name);
             if error.is(&[code::STORE_FAILED]) && stream == self.names.events_stream() {
-                return Err(Refusal::Crowded);
+                return Err(Refusal::NotNow);
             }
             repeats::warn(
                 &format!("outputs are waiting for the server (stream `{stream}`)"),
@@ -119,9 +131,20 @@ impl Nats {
                 // The stream may be gone. If the listing fails too, the next round asks again.
                 let _ = self.directory.refresh(&self.api).await;
             }
+            if assurance == Assurance::OrLater {
+                return Err(Refusal::NotNow);
+            }
             backoff.pause().await;
         }
         Ok(())
+    }
+
+    fn might_capture_unseen(&self, posts: &[Post]) -> Option<String> {
+        self.directory
+            .unseen
+            .borrow()
+            .clone()
+            .filter(|_| posts.iter().any(|post| self.directory.capturing(&post.subject).is_none()))
     }
 
     /// Sends all of `posts` before waiting for any, and keeps those that were not accepted.

@@ -6,7 +6,6 @@
 use std::{rc::Rc, time::Duration};
 
 use sandpost_core::{
-    manifest::Manifest,
     route::{Start, Subscription},
     subject::Pattern,
 };
@@ -14,8 +13,7 @@ use serde_json::json;
 
 use super::{
     Nats, PlaceError,
-    api::{ConsumerInfo, StreamInfo},
-    outbox::Backoff,
+    api::{ConsumerConfig, ConsumerInfo, StreamInfo},
 };
 
 /// How long a dead host's events wait. A live host keeps its own alive for as long as it needs.
@@ -35,16 +33,23 @@ pub enum Intent<'a> {
 #[derive(Clone, Debug)]
 pub struct Placement {
     pub(super) consumer: ConsumerInfo,
-    stream_created: String,
+    pub(super) stream_created: String,
     /// No event below this sequence is owed.
     pub(super) first_owed: u64,
     /// Set if it is being left: it is read up to this sequence, and then [`Nats::finish_move`] replaces it.
     pub until: Option<u64>,
+    pub(super) drained: bool,
 }
 
 impl Placement {
-    fn new(stream: &StreamInfo, consumer: ConsumerInfo, until: Option<u64>) -> Self {
-        Self { stream_created: stream.created.clone(), first_owed: consumer.first_owed(), consumer, until }
+    pub(super) fn new(stream: &StreamInfo, consumer: ConsumerInfo) -> Self {
+        Self {
+            stream_created: stream.created.clone(),
+            first_owed: consumer.first_owed(),
+            consumer,
+            until: None,
+            drained: false,
+        }
     }
 
     pub fn stream(&self) -> &str {
@@ -53,12 +58,19 @@ impl Placement {
 
     /// Whether a feed that was opened on `self` can go on reading `other`.
     pub fn is_same(&self, other: &Self) -> bool {
-        let outline = |it: &Self| (it.stream().to_owned(), it.stream_created.clone(), it.until.is_some());
-        outline(self) == outline(other) && self.consumer.config == other.consumer.config
+        let outline = |it: &Self| (it.stream().to_owned(), it.stream_created.clone(), it.until);
+        // One that was deleted and made again differs only in where it began.
+        let config = |it: &Self| ConsumerConfig { opt_start_seq: 0, ..it.consumer.config.clone() };
+        outline(self) == outline(other) && config(self) == config(other)
     }
 
     pub fn is_drained(&self) -> bool {
-        self.until.is_some_and(|until| self.consumer.owed() == 0 || self.consumer.first_owed() > until)
+        self.drained
+    }
+
+    /// Whether some host is waiting for its events.
+    pub fn is_being_read(&self) -> bool {
+        self.consumer.num_waiting > 0
     }
 
     pub fn has_advanced_from(&self, earlier: &Self) -> bool {
@@ -86,15 +98,28 @@ impl Nats {
         subscription: &Subscription,
         intent: Intent<'_>,
     ) -> Result<Option<Placement>, PlaceError> {
-        let stream = match (self.find_stream(subscription)?, intent) {
-            (Some(stream), _) => stream,
-            (None, Intent::Check) => return Ok(None),
+        match (self.find_stream(subscription)?, intent) {
+            (Some(stream), _) => self.place_on(stream, subscription, intent, None).await,
+            (None, Intent::Check) => Ok(None),
             (None, _) => {
-                self.capture(&subscription.route.subject).await?;
-                self.find_stream(subscription)?
-                    .ok_or_else(|| PlaceError::Waits("another host is editing the stream".into()))?
+                let net = self.capture(&subscription.route.subject).await?;
+                let stream = self
+                    .find_stream(subscription)?
+                    .ok_or_else(|| PlaceError::Waits("another host is editing the stream".into()))?;
+                let placement = self.place_on(stream, subscription, intent, Some(net.delivered.stream_seq)).await?;
+                self.api.delete_consumer(&net.stream_name, &net.name).await?;
+                Ok(placement)
             }
-        };
+        }
+    }
+
+    async fn place_on(
+        &self,
+        stream: Rc<StreamInfo>,
+        subscription: &Subscription,
+        intent: Intent<'_>,
+        captured_after: Option<u64>,
+    ) -> Result<Option<Placement>, PlaceError> {
         let consumer = self.api.consumer(&stream.config.name, &subscription.consumer).await?;
         let holder = self.own_consumer(&stream, &holder_name(subscription)).await?;
         let holder = match (holder, intent) {
@@ -113,7 +138,7 @@ impl Nats {
             }
             _ => None,
         };
-        let found = Found { nats: self, subscription, stream, holder, intent };
+        let found = Found { nats: self, subscription, stream, holder, intent, captured_after };
         let mut placement = match consumer {
             Some(consumer) if reads(&consumer, &found.stream, &subscription.route.subject) => {
                 found.keep(consumer).await?
@@ -129,58 +154,6 @@ impl Nats {
         Ok(placement)
     }
 
-    /// For a core route: stops the host's own stream from answering its requests, and finds the consumer, if any,
-    /// that still holds events from its time as a durable route.
-    pub async fn leave_streams(
-        &self,
-        subscription: &Subscription,
-        manifest: &Manifest,
-    ) -> Result<Option<Placement>, PlaceError> {
-        let (subject, own) = (&subscription.route.subject, self.names.events_stream());
-        let captures = |stream: &StreamInfo| {
-            stream.config.subjects.iter().any(|it| it.overlaps(subject) && !subject.leaves_alone(it.as_str()))
-        };
-        if self.directory.named(&own).is_some_and(|own| captures(&own)) {
-            self.release_subjects(manifest, |consumer| !consumer.filter().overlaps(subject)).await?;
-        }
-        let mut streams = self.directory.streams();
-        streams.retain(|stream| stream.config.name == own || captures(stream));
-        self.predecessor(subscription, streams).await
-    }
-
-    /// The streams that will answer a core route's requests before it does.
-    pub fn streams_capturing(&self, subject: &Pattern) -> Vec<String> {
-        let captures = |stream: &Rc<StreamInfo>| {
-            !stream.config.no_ack
-                && stream.config.subjects.iter().any(|it| it.overlaps(subject) && !subject.leaves_alone(it.as_str()))
-        };
-        self.directory.streams().into_iter().filter(captures).map(|stream| stream.config.name.clone()).collect()
-    }
-
-    /// Deletes a consumer that has been drained. The next placing makes the new one.
-    pub async fn finish_move(&self, old: &Placement, manifest: &Manifest) -> Result<(), PlaceError> {
-        self.require_provisioning(format_args!("its old consumer is drained and must be replaced"))?;
-        self.delete_unless_replaced(&old.consumer).await?;
-        self.release_subjects(manifest, |_| true).await
-    }
-
-    /// Another host may have got there first, and the consumer of that name is then the new one.
-    async fn delete_unless_replaced(&self, old: &ConsumerInfo) -> Result<(), PlaceError> {
-        self.provide_leases().await?;
-        let (subject, mut backoff) = (format!("move.{}", old.name), Backoff::default());
-        let lease = loop {
-            match self.try_lease(&subject).await? {
-                Some(lease) => break lease,
-                None => backoff.pause().await,
-            }
-        };
-        if self.api.consumer(&old.stream_name, &old.name).await?.is_some_and(|now| now.config == old.config) {
-            self.api.delete_consumer(&old.stream_name, &old.name).await?;
-        }
-        lease.release().await;
-        Ok(())
-    }
-
     /// Finds or creates a consumer on the work stream.
     pub async fn place_work(&self, name: &str, subject: String) -> Result<Placement, PlaceError> {
         let work = self.names.work_stream();
@@ -191,27 +164,18 @@ impl Nats {
         };
         let stream =
             self.directory.named(&work).ok_or_else(|| PlaceError::Waits(format!("there is no stream `{work}`")))?;
-        Ok(Placement::new(&stream, consumer, None))
+        Ok(Placement::new(&stream, consumer))
     }
 
-    async fn predecessor(
+    pub(super) async fn own_consumer(
         &self,
-        subscription: &Subscription,
-        streams: Vec<Rc<StreamInfo>>,
-    ) -> Result<Option<Placement>, PlaceError> {
-        for stream in streams.iter().filter(|stream| stream.config.name != self.names.work_stream()) {
-            if let Some(old) = self.own_consumer(stream, &subscription.consumer).await? {
-                return Ok(Some(Placement::new(stream, old, Some(self.last_sequence(stream).await?))));
-            }
-        }
-        Ok(None)
-    }
-
-    async fn own_consumer(&self, stream: &StreamInfo, name: &str) -> Result<Option<ConsumerInfo>, PlaceError> {
+        stream: &StreamInfo,
+        name: &str,
+    ) -> Result<Option<ConsumerInfo>, PlaceError> {
         Ok(self.api.consumer(&stream.config.name, name).await?.filter(|it| it.config.description == self.signature()))
     }
 
-    async fn last_sequence(&self, stream: &StreamInfo) -> Result<u64, PlaceError> {
+    pub(super) async fn last_sequence(&self, stream: &StreamInfo) -> Result<u64, PlaceError> {
         Ok(self.api.stream(&stream.config.name).await?.map_or(0, |stream| stream.state.last_seq))
     }
 
@@ -231,8 +195,7 @@ impl Nats {
         if let Some(sequence) = from {
             (config["deliver_policy"], config["opt_start_seq"]) = ("by_start_sequence".into(), sequence.into());
         }
-        let call = format!("CONSUMER.DURABLE.CREATE.{stream}.{name}");
-        Ok(self.api.call(&call, json!({ "stream_name": stream, "config": config })).await?)
+        Ok(self.api.create_consumer(stream, config).await?)
     }
 }
 
@@ -244,6 +207,8 @@ struct Found<'a> {
     /// It holds the place for the route's present subject.
     holder: Option<ConsumerInfo>,
     intent: Intent<'a>,
+    /// If the stream has only just begun to capture the subject, its last sequence before that.
+    captured_after: Option<u64>,
 }
 
 impl Found<'_> {
@@ -257,7 +222,7 @@ impl Found<'_> {
         if let (Some(holder), Intent::Take | Intent::Keep(_)) = (&self.holder, self.intent) {
             self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
         }
-        Ok(Some(Placement::new(&self.stream, consumer, None)))
+        Ok(Some(Placement::new(&self.stream, consumer)))
     }
 
     async fn move_within_stream(self, old: ConsumerInfo) -> Result<Option<Placement>, PlaceError> {
@@ -287,11 +252,14 @@ impl Found<'_> {
             self.nats.delete_unless_replaced(&old).await?;
             return self.create_from(None).await;
         }
-        let from = match &self.holder {
-            Some(holder) => holder.config.opt_start_seq,
-            None => self.hold(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq,
+        let from = match (&self.holder, self.captured_after) {
+            (Some(holder), _) => holder.config.opt_start_seq,
+            (None, Some(last)) => self.hold(Some(last + 1)).await?.config.opt_start_seq,
+            (None, None) => {
+                self.hold(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq
+            }
         };
-        Ok(Some(Placement::new(&self.stream, old, Some(from.saturating_sub(1)))))
+        self.nats.leaving(&self.stream, old, from.saturating_sub(1)).await.map(Some)
     }
 
     async fn create(self) -> Result<Option<Placement>, PlaceError> {
@@ -300,7 +268,8 @@ impl Found<'_> {
         }
         let mut elsewhere = self.nats.directory.streams();
         elsewhere.retain(|other| other.config.name != self.stream.config.name && other.state.consumer_count > 0);
-        match (self.nats.predecessor(self.subscription, elsewhere).await?, &self.holder, self.intent) {
+        let last = if let Intent::Keep(last) = self.intent { last } else { None };
+        match (self.nats.predecessor(self.subscription, elsewhere, last).await?, &self.holder, self.intent) {
             (Some(old), Some(_), _) => Ok(Some(old)),
             (Some(other), None, Intent::Keep(Some(_))) => Err(changed_by_another(&other.consumer)),
             (Some(old), None, _) => self.hold(self.starting_point().await?).await.map(|_| Some(old)),
@@ -358,7 +327,7 @@ impl Found<'_> {
     async fn create_from(&self, from: Option<u64>) -> Result<Option<Placement>, PlaceError> {
         let Subscription { consumer, route, .. } = self.subscription;
         let consumer = self.nats.create_consumer(&self.stream.config.name, consumer, &route.subject, from).await?;
-        Ok(Some(Placement::new(&self.stream, consumer, None)))
+        Ok(Some(Placement::new(&self.stream, consumer)))
     }
 }
 

@@ -28,8 +28,7 @@ impl Api {
             "filter_subject": filter, "deliver_policy": policy, "ack_policy": "none", "headers_only": true,
             "inactive_threshold": Duration::from_secs(10).as_nanos() as u64, "num_replicas": 1, "mem_storage": true,
         });
-        let consumer: ConsumerInfo =
-            self.call(&format!("CONSUMER.CREATE.{stream}"), json!({ "stream_name": stream, "config": config })).await?;
+        let consumer = self.create_consumer(stream, config).await?;
         let read = self.read_all(&consumer, take).await;
         // If this fails, the server removes it when it has been idle for a while.
         let _ = self.delete_consumer(stream, &consumer.name).await;

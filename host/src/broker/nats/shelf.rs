@@ -28,7 +28,7 @@ pub struct Shelf<'a> {
 
 /// Where a job that was taken from a shelf still lies.
 pub struct Slot {
-    sequence: u64,
+    pub sequence: u64,
     parts: Option<Parts>,
 }
 

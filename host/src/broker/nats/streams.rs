@@ -1,6 +1,6 @@
 //! Finds the stream for a subject, and creates and edits the host's own. It never touches anyone else's.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use sandpost_core::{
     manifest::Manifest,
@@ -19,6 +19,7 @@ use super::{
 /// A capped stream gets a quarter of the room that the server can reserve, up to a quarter of this.
 const ROOM_ASKED: u64 = 16 << 30;
 const LEAST_ROOM: u64 = 4 << 10;
+const NET_LASTS: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PlaceError {
@@ -141,13 +142,34 @@ impl Nats {
     }
 
     /// Adds a subject to the host's own stream, which keeps an event for as long as some route still owes it.
-    pub(super) async fn capture(&self, wanted: &Pattern) -> Result<(), PlaceError> {
+    ///
+    /// It would accept and drop events until the route has a consumer, which 2.9 allows only afterwards. So this first
+    /// makes a net, a consumer of everything, and returns it for the caller to delete. If nobody does, the server will.
+    pub(super) async fn capture(&self, wanted: &Pattern) -> Result<ConsumerInfo, PlaceError> {
         self.require_provisioning(format_args!("no stream covers `{wanted}`"))?;
-        let name = self.names.events_stream();
-        self.provide(json!({ "name": name, "subjects": [wanted.as_str()], "retention": "interest" }), true).await?;
+        let (name, net) = (self.names.events_stream(), format!("capturing-{:x}", fastrand::u64(..)));
+        self.provide(json!({ "name": name, "subjects": [self.placeholder()], "retention": "interest" }), true).await?;
+        let config = json!({
+            "durable_name": net, "description": self.net_signature(), "deliver_policy": "new", "ack_policy": "explicit",
+            "inactive_threshold": NET_LASTS.as_nanos() as u64,
+        });
+        let net = self.api.create_consumer(&name, config).await?;
         self.edit_subjects(|subjects| subjects.into_iter().chain([wanted.clone()]).collect()).await?;
         tracing::info!("no stream covered `{wanted}`, so it is now kept in `{name}`");
-        Ok(())
+        Ok(net)
+    }
+
+    pub(super) fn is_net(&self, consumer: &ConsumerInfo) -> bool {
+        consumer.config.description == self.net_signature()
+    }
+
+    fn net_signature(&self) -> String {
+        format!("Keeps events for a new route of `{}`", self.names.0)
+    }
+
+    /// A stream cannot have no subject: it would get its own name as one.
+    fn placeholder(&self) -> String {
+        self.names.subject("events")
     }
 
     /// Gives back the subjects of the host's own stream that neither `manifest` nor a consumer that `counts` needs.
@@ -184,8 +206,7 @@ impl Nats {
         let (name, _alone) = (self.names.events_stream(), self.changing.lock().await);
         // An update replaces the whole config, so it starts from all that the server has, known to us or not.
         let mut config = self.api.call::<Value>(&format!("STREAM.INFO.{name}"), Value::Null).await?["config"].take();
-        // A stream cannot have no subject: it would get its own name as one.
-        let placeholder = self.names.subject("events");
+        let placeholder = self.placeholder();
         let before = config["subjects"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let before = subject::without_overlaps(before.filter(|subject| *subject != placeholder).map(Pattern::trusted));
         let after = subject::without_overlaps(edit(before.clone()));
