@@ -24,3 +24,8 @@ mod steps;
 mod subjects;
 mod trials;
 mod watching;
+mod capabilities;
+mod containment;
+mod faults;
+mod reliability;
+mod stage;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::stream::{ClusterInfo, Config};
 use async_nats::jetstream::{Context, ContextBuilder};
 use futures_util::future::join_all;
 
@@ -44,15 +44,19 @@ impl Cluster {
         Bus::new(async_nats::connect(self.nodes.iter().map(Server::url).collect::<Vec<_>>()).await.unwrap())
     }
 
-    /// Waits until `stream` has a leader and no copy lags, so that one node may be lost. Returns the leader's index.
+    /// Waits until a running node leads `stream`, and returns its index.
     pub async fn leader_of(&self, stream: &str) -> usize {
         let jetstream = self.impatient().await;
-        eventually(&format!("{stream} to have a leader and current copies"), async || {
-            let peers = jetstream.get_stream(stream).await.ok()?.cached_info().cluster.clone()?;
-            let healthy = peers.replicas.iter().all(|replica| replica.current && !replica.offline);
-            peers.leader.filter(|_| healthy)?.strip_prefix("node-")?.parse().ok()
-        })
-        .await
+        let leader = async || peers(&jetstream, stream).await?.leader?.strip_prefix("node-")?.parse().ok();
+        eventually(&format!("{stream} to have a leader"), leader).await
+    }
+
+    /// Waits until no copy of `stream` lags, so that any one node may be lost.
+    pub async fn wait_for_copies(&self, stream: &str) {
+        let jetstream = self.impatient().await;
+        let current =
+            |peers: ClusterInfo| peers.leader.is_some() && peers.replicas.iter().all(|replica| replica.current);
+        until(&format!("the copies of {stream}"), async || peers(&jetstream, stream).await.is_some_and(current)).await;
     }
 
     async fn impatient(&self) -> Context {
@@ -60,8 +64,14 @@ impl Cluster {
     }
 }
 
+async fn peers(jetstream: &Context, stream: &str) -> Option<ClusterInfo> {
+    jetstream.get_stream(stream).await.ok()?.cached_info().cluster.clone()
+}
+
 /// The nodes do not tell clients of each other, or a client would find its way around a [`crate::Proxy`].
 fn node_config(node: usize, ports: &[Port]) -> String {
     let (listen, routes) = (ports[node].address(), ports.iter().map(Port::nats_url).collect::<Vec<_>>());
-    format!("server_name: node-{node}\ncluster {{ name: test, listen: \"{listen}\", no_advertise: true, routes: {routes:?} }}")
+    format!(
+        "server_name: node-{node}\ncluster {{ name: test, listen: \"{listen}\", no_advertise: true, routes: {routes:?} }}"
+    )
 }

@@ -11,24 +11,30 @@
 //! loopback only, and is stopped or deleted when dropped.
 
 mod bus;
+mod cluster;
 mod command;
 mod host;
 mod message;
+mod mock;
 mod paths;
 mod port;
 mod project;
+mod proxy;
 mod raw;
 mod rig;
 mod server;
 mod wait;
 
 pub use bus::{Bus, Subscription};
+pub use cluster::Cluster;
 pub use command::{Output, Sandpost};
 pub use host::Host;
 pub use message::Message;
+pub use mock::{Call, Mock};
 pub use paths::{example, guest, repository, sandpost_binary};
 pub use port::Port;
 pub use project::{Project, module_hash};
+pub use proxy::Proxy;
 pub use raw::RawClient;
 pub use rig::Rig;
 pub use rustix::process::Signal;

@@ -1,0 +1,165 @@
+//! `order_by`: one at a time per key, through retries, reloads, reconnects and failover.
+
+use std::collections::HashMap;
+
+use sandpost_tests::{Host, Message, Proxy, Rig};
+use serde_json::{Value, json};
+
+use crate::cast::sorted;
+use crate::stage::{CONSUMER, Stage, column};
+
+/// An event's key is the end of its subject.
+const ORDERED: &str = r#"route.main.order_by = "tokens[1]""#;
+const PERSISTENT: &str = r#"route.main.retry = { attempts = 10000, first = "10ms", max = "50ms" }"#;
+const HOLDS: [&str; 2] = ["route holds the lease", "route=main"];
+const STANDS_BY: [&str; 2] = ["route stands by", "route=main"];
+
+fn keyed(key: impl std::fmt::Display, acts: Value) -> Message {
+    Message::json(format!("in.{key}"), acts)
+}
+
+/// Events on five keys, of which every seventh fails twice.
+fn stumbling(count: usize) -> impl Iterator<Item = Message> {
+    (0..count).map(|n| keyed(n % 5, json!([{"fail": {"until": if n % 7 == 0 { 3 } else { 1 }}}])))
+}
+
+async fn assert_all_in_order(stage: &Stage, count: usize) {
+    stage.reports(count).await;
+    stage.settled(Rig::EVENTS).await;
+    let (reports, mut latest) = (stage.reports(count).await, HashMap::new());
+    assert_eq!(reports.len(), count);
+    for report in &reports {
+        let sequence = report["sequence"].as_u64();
+        let before = latest.insert(report["subject"].as_str(), sequence).flatten();
+        assert!(before < sequence, "{report} came after {before:?}");
+    }
+}
+
+async fn standby(stage: &Stage) -> Host {
+    let host = stage.run().await;
+    host.wait_for_log(&STANDS_BY).await;
+    host
+}
+
+#[tokio::test]
+async fn keys_run_side_by_side_and_each_key_one_event_at_a_time() {
+    let (stage, _host) = Stage::running(&[ORDERED]).await;
+    stage.bus.publish_all((0..20).map(|n| keyed(n % 5, json!([stage.visit(&format!("/hold/{n}"))])))).await;
+    stage.mock.wait_for_calls(5).await;
+    // Once a later event is through, the host has seen all twenty.
+    stage.bus.publish(keyed("free", json!([]))).await;
+    stage.reports(1).await;
+
+    assert_eq!(sorted(stage.paths_visited()), ["/hold/0", "/hold/1", "/hold/2", "/hold/3", "/hold/4"]);
+    stage.mock.release();
+    assert_all_in_order(&stage, 21).await;
+}
+
+#[tokio::test]
+async fn order_is_kept_through_retries() {
+    let (stage, _host) = Stage::running(&[ORDERED, PERSISTENT]).await;
+    stage.bus.publish_all(stumbling(300)).await;
+    assert_all_in_order(&stage, 300).await;
+}
+
+#[tokio::test]
+async fn order_is_kept_through_reloads() {
+    let (stage, host) = Stage::running(&[ORDERED, PERSISTENT]).await;
+    for round in 1..=5 {
+        stage.bus.publish_all(stumbling(60)).await;
+        let changes = [format!("plugin.errand.config.round = {round}"), format!("route.main.concurrency = {round}")];
+        stage.reload(&host, &[ORDERED, PERSISTENT, &changes[0], &changes[1]]).await;
+    }
+    assert_all_in_order(&stage, 300).await;
+}
+
+#[tokio::test]
+async fn order_is_kept_through_cut_connections() {
+    let stage = Stage::new(&[ORDERED, PERSISTENT]).await;
+    let proxy = Proxy::to(stage.server.address()).await;
+    let _host = stage.project.sandpost(&["run", "--nats", &proxy.nats_url()]).spawn().ready().await;
+    for round in 0..3 {
+        let cut = async {
+            stage.reports(round * 100 + 1).await;
+            proxy.cut();
+        };
+        tokio::join!(stage.bus.publish_all(stumbling(100)), cut);
+    }
+    assert_all_in_order(&stage, 300).await;
+}
+
+#[tokio::test]
+async fn a_standby_handles_nothing_until_the_holder_stops() {
+    let (stage, mut holder) = Stage::running(&[ORDERED, PERSISTENT]).await;
+    holder.wait_for_log(&HOLDS).await;
+    let (mut idle, heir) = (standby(&stage).await, standby(&stage).await);
+    stage.bus.publish_all(stumbling(100)).await;
+    stage.reports(50).await;
+    idle.stop().await;
+    assert_eq!((idle.total("main", "received"), heir.lines(&HOLDS).len()), (0, 0));
+
+    stage.bus.publish_all(stumbling(100)).await;
+    holder.stop().await;
+    heir.wait_for_log(&HOLDS).await;
+    assert_all_in_order(&stage, 200).await;
+}
+
+#[tokio::test]
+async fn a_dead_hosts_running_queued_and_retrying_events_come_before_newer_ones() {
+    let (stage, mut holder) = Stage::running(&[ORDERED, PERSISTENT]).await;
+    holder.wait_for_log(&HOLDS).await;
+    let heir = standby(&stage).await;
+    stage.bus.publish(keyed(0, json!([{"fail": {"until": 2, "after_ms": 2_000}}]))).await;
+    stage.bus.publish_all((0..50).map(|n| keyed(n % 5, json!([stage.visit("/hold")])))).await;
+    stage.mock.wait_for_calls(4).await;
+
+    holder.kill();
+    stage.bus.publish_all(stumbling(50)).await;
+    stage.mock.release();
+    heir.wait_for_log(&HOLDS).await;
+    assert_all_in_order(&stage, 101).await;
+}
+
+#[tokio::test]
+async fn a_holder_that_is_cut_off_posts_nothing_once_another_has_the_lease() {
+    let stage = Stage::new(&[ORDERED, r#"route.main.emits = ["seen", "out.>"]"#]).await;
+    let proxy = Proxy::to(stage.server.address()).await;
+    let holder = stage.project.sandpost(&["run", "--nats", &proxy.nats_url()]).spawn().ready().await;
+    holder.wait_for_log(&HOLDS).await;
+    let heir = standby(&stage).await;
+    // No stream drops a repeat on this subject.
+    let seen = stage.bus.subscribe("seen").await;
+    stage.bus.publish_all(vec![keyed(0, json!([stage.visit("/hold"), {"post": {"subject": "seen"}}])); 3]).await;
+    stage.mock.wait_for_calls(1).await;
+
+    proxy.silence();
+    heir.wait_for_log(&HOLDS).await;
+    proxy.restore();
+    holder.wait_for_log(&STANDS_BY).await;
+    stage.mock.release();
+    assert_all_in_order(&stage, 3).await;
+    assert_eq!(seen.rest(&stage.bus).await.len(), 3);
+}
+
+#[tokio::test]
+async fn an_event_that_fails_for_good_releases_its_key() {
+    let (stage, host) = Stage::running(&[ORDERED, r#"route.main.retry = { attempts = 3, first = "10ms" }"#]).await;
+    stage.bus.publish(keyed(0, json!([stage.visit("/doomed"), {"need": "mending"}]))).await;
+    stage.bus.publish(keyed(0, json!([stage.visit("/next")]))).await;
+    assert_all_in_order(&stage, 1).await;
+    assert_eq!(stage.paths_visited(), ["/doomed", "/doomed", "/doomed", "/next"]);
+
+    stage.reload(&host, &[ORDERED, "plugin.errand.config.mending = true"]).await;
+    stage.sandpost(&["failed", "retry", "--all"]).output().await.exits(0);
+    assert_eq!(column(&stage.reports(2).await, "sequence"), [2, 1]);
+}
+
+#[tokio::test]
+async fn an_event_with_no_key_goes_to_the_failed_queue() {
+    let (stage, _host) = Stage::running(&[r#"route.main.order_by = "headers['Key']""#]).await;
+    stage.send(json!([])).await;
+    stage.bus.publish(keyed(0, json!([])).with_header("Key", "k")).await;
+    stage.expect_failure(1, "unreadable", "order_by").await;
+    stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
+    assert_eq!(column(&stage.reports(1).await, "sequence"), [2]);
+}
