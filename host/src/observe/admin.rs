@@ -28,10 +28,15 @@ type Asker = mpsc::Sender<Question>;
 
 pub async fn serve(listener: TcpListener, asker: Asker) {
     let file = |kind: &'static str, text: &'static str| get(async move || (page_headers(kind), text));
+    let script = |text| file("text/javascript; charset=utf-8", text);
     let routes = Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("console/index.html")))
         .route("/console.css", file("text/css; charset=utf-8", include_str!("console/console.css")))
-        .route("/console.js", file("text/javascript; charset=utf-8", include_str!("console/console.js")))
+        .route("/console.js", script(include_str!("console/console.js")))
+        .route("/chart.js", script(include_str!("console/chart.js")))
+        .route("/dom.js", script(include_str!("console/dom.js")))
+        .route("/figures.js", script(include_str!("console/figures.js")))
+        .route("/flow.js", script(include_str!("console/flow.js")))
         .route("/state", get(state))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
@@ -70,8 +75,5 @@ async fn readiness(State(asker): State<Asker>) -> Result<(StatusCode, String), S
     if report.ready {
         return Ok((StatusCode::OK, "ready\n".into()));
     }
-    let server = (!report.connected).then(|| "no connection to the server\n".to_owned());
-    let routes =
-        report.routes.iter().filter_map(|route| Some(format!("route {}: {}\n", route.path, route.why.as_ref()?)));
-    Ok((StatusCode::SERVICE_UNAVAILABLE, ["not ready\n".to_owned()].into_iter().chain(server).chain(routes).collect()))
+    Ok((StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{}\n", report.hindrances.join("\n"))))
 }

@@ -17,7 +17,8 @@ pub struct Report {
     pub started_ms: u64,
     pub now_ms: u64,
     pub ready: bool,
-    pub connected: bool,
+    /// Why it is not ready.
+    pub hindrances: Vec<String>,
     /// Parents first.
     pub routes: Vec<RouteReport>,
     pub plugins: Vec<PluginReport>,

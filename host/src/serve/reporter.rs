@@ -28,6 +28,8 @@ use crate::{
 /// However many ask, the server is asked about its queues at most this often, and waited for at most as long.
 const DEPTHS_KEPT: Duration = Duration::from_millis(500);
 
+const NO_SERVER: &str = "no connection to the server";
+
 /// It is there from the start, so that probes are answered while the host waits for its server.
 pub struct Reporter {
     /// What does not change.
@@ -47,6 +49,7 @@ impl Reporter {
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             version: env!("CARGO_PKG_VERSION"),
             started_ms: Clock::system().now_ms(),
+            hindrances: vec![NO_SERVER.into()],
             bucket_bounds_s: Histogram::bounds_s(),
             ..Report::default()
         };
@@ -107,7 +110,8 @@ impl Reporter {
                 );
             }
             report.plugins = plugin_reports(&snapshot);
-            (report.ready, report.connected) = (host.is_ready(), host.nats().is_connected());
+            report.ready = host.is_ready();
+            report.hindrances = if report.ready { Vec::new() } else { hindrances(host, &report) };
             (report.failed_depth, report.delayed, report.work_records) = (depths.failed, depths.delayed, depths.work);
         }
         let (recent_reloads, recent_failures) = (self.reloads.list(), self.failures.list());
@@ -128,6 +132,21 @@ impl Reporter {
         let asked = tokio::time::timeout(2 * DEPTHS_KEPT, host.nats().depths(&host.snapshot().manifest)).await;
         kept.insert((Instant::now(), Rc::new(asked.ok().and_then(Result::ok).unwrap_or_default()))).1.clone()
     }
+}
+
+fn hindrances(host: &Host, report: &Report) -> Vec<String> {
+    let of_host = [
+        (!host.nats().is_connected(), NO_SERVER),
+        (host.nats().is_being_refused(), "the server's permissions refuse a subject, which the log names"),
+        (host.stop.is_cancelled(), "the host is stopping"),
+    ];
+    let of_host = of_host.into_iter().filter(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
+    let of_routes = report.routes.iter().filter_map(|route| {
+        let why = route.why.as_deref().or((route.status == "starting").then_some("starting"))?;
+        Some(format!("route {}: {why}", route.path))
+    });
+    let unloaded = report.plugins.iter().filter(|plugin| plugin.hash.is_none());
+    of_host.chain(of_routes).chain(unloaded.map(|plugin| format!("plugin {}: not loaded", plugin.name))).collect()
 }
 
 fn route_report(

@@ -18,6 +18,10 @@ pub enum SettingsError {
     Url(usize, String),
     #[error("cannot read the {0} file {1}: {2}")]
     File(&'static str, PathBuf, std::io::Error),
+    #[error("a client certificate needs both `tls.cert` and `tls.key`, or NATS_CERT and NATS_KEY")]
+    HalfIdentity,
+    #[error("the nkey file {0} holds no user's seed, which is 58 characters that start with `SU`")]
+    NoSeed(PathBuf),
     #[error("cannot connect to {0}: {1}")]
     Connect(String, async_nats::ConnectError),
 }
@@ -64,11 +68,15 @@ impl Settings {
         let tls = table.tls.clone().unwrap_or_default();
         let file =
             |path: Option<PathBuf>, name| path.map(|path| folder.join(path)).or_else(|| variable(name).map(Into::into));
+        let identity = match (file(tls.cert, "NATS_CERT"), file(tls.key, "NATS_KEY")) {
+            (Some(_), None) | (None, Some(_)) => return Err(SettingsError::HalfIdentity),
+            (certificate, key) => certificate.zip(key),
+        };
         let settings = Self {
             servers,
             login,
             authority: file(tls.ca, "NATS_CA"),
-            identity: file(tls.cert, "NATS_CERT").zip(file(tls.key, "NATS_KEY")),
+            identity,
             inbox_prefix: table
                 .inbox_prefix
                 .clone()
@@ -99,9 +107,8 @@ impl Settings {
             Some(Login::Seed(seed)) => ConnectOptions::with_nkey(seed.clone()),
             Some(Login::SeedFile(path)) => {
                 let text = read("nkey", path)?;
-                ConnectOptions::with_nkey(
-                    text.split_whitespace().find(|word| is_seed(word)).unwrap_or_default().to_owned(),
-                )
+                let seed = text.split_whitespace().find(|word| is_seed(word));
+                ConnectOptions::with_nkey(seed.ok_or_else(|| SettingsError::NoSeed(path.clone()))?.to_owned())
             }
             Some(Login::Credentials(path)) => ConnectOptions::with_credentials(&read("creds", path)?)
                 .map_err(|error| SettingsError::File("creds", path.clone(), error))?,
