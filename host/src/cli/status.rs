@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use anyhow::Context;
 use sandpost_core::text::one_line;
 use serde::Serialize;
 
@@ -13,7 +14,14 @@ use super::{
     Project, Succeeded,
     output::{self, Json},
 };
-use crate::observe::service::{self, Stats};
+use crate::{
+    broker::nats::Nats,
+    observe::service::{self, Stats},
+};
+
+const PAUSE: Duration = Duration::from_secs(2);
+/// How long the first answer may take. With no host at all, the server says so at once.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -46,28 +54,40 @@ struct Host {
 impl Status {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (nats, manifest) = project.connect().await?;
+        let name = &manifest.names.0;
+        if !self.watch {
+            return self.show(name, &survey(&nats, name).await?);
+        }
         loop {
-            let answers = nats.survey(format!("$SRV.STATS.{}", manifest.names.0), Duration::from_secs(2)).await?;
-            // Another service may share the name.
-            let hosts = compare(
-                answers.iter().filter_map(|answer| Host::from_stats(serde_json::from_slice(answer).ok()?)).collect(),
-            );
-            if self.watch && !self.output.json && std::io::stdout().is_terminal() {
+            let hosts = survey(&nats, name).await;
+            if !self.output.json && std::io::stdout().is_terminal() {
                 write!(std::io::stdout(), "\x1b[2J\x1b[H")?;
             }
-            if hosts.is_empty() {
-                eprintln!("no host named `{}` answers", manifest.names.0);
-            } else if self.output.json {
-                hosts.iter().try_for_each(|host| output::json_line(std::io::stdout(), host))?;
-            } else {
-                print(&hosts)?;
+            match hosts {
+                Ok(hosts) => _ = self.show(name, &hosts)?,
+                Err(error) => eprintln!("{error:#}"),
             }
-            if !self.watch {
-                return Ok(Succeeded(!hosts.is_empty()));
-            }
-            tokio::time::sleep(Duration::from_secs(2)).await;
+            tokio::time::sleep(PAUSE).await;
         }
     }
+
+    fn show(&self, name: &str, hosts: &[Host]) -> anyhow::Result<Succeeded> {
+        if hosts.is_empty() {
+            eprintln!("no host named `{name}` answers");
+        } else if self.output.json {
+            hosts.iter().try_for_each(|host| output::json_line(std::io::stdout(), host))?;
+        } else {
+            print(hosts)?;
+        }
+        Ok(Succeeded(!hosts.is_empty()))
+    }
+}
+
+async fn survey(nats: &Nats, name: &str) -> anyhow::Result<Vec<Host>> {
+    anyhow::ensure!(nats.is_connected(), "cannot ask the hosts: no connection to the server");
+    let answers = nats.survey(format!("$SRV.STATS.{name}"), PATIENCE).await.context("cannot ask the hosts")?;
+    // Another service may share the name.
+    Ok(compare(answers.iter().filter_map(|answer| Host::from_stats(serde_json::from_slice(answer).ok()?)).collect()))
 }
 
 impl Host {

@@ -44,7 +44,7 @@ impl Page<'_> {
         help: &str,
         samples: impl IntoIterator<Item = (Labels, &'d Distribution)>,
     ) -> fmt::Result {
-        let bounds: Vec<_> = self.1.iter().copied().chain([f64::MAX]).collect();
+        let bounds: Vec<_> = self.1.iter().copied().chain([f64::INFINITY]).collect();
         self.family(name, help, MetricType::Histogram, samples, |durations, mut to| {
             let buckets: Vec<_> = bounds.iter().copied().zip(durations.buckets.iter().copied()).collect();
             to.encode_histogram::<NoLabelSet>(

@@ -97,16 +97,18 @@ function drawCharts(routes, bounds) {
     const known = activities(sample).flatMap((activity) => activity[figure] ?? []);
     return known.length ? sum(known) : null;
   };
-  drawChart(byId("throughput"), "Throughput", samples, rate, [
+  drawChart(byId("throughput"), "Throughput", samples, { format: rate }, [
     { label: "succeeded", tone: "accent", read: total("succeeded") },
     { label: "retried", tone: "warn", read: total("retried") },
     { label: "failed", tone: "bad", read: total("failed") },
   ]);
-  drawChart(byId("latency"), "Call latency", samples, duration, [
+  drawChart(byId("latency"), "Call latency", samples, { format: duration, logarithmic: true }, [
     { label: "median", tone: "accent", read: (sample) => quantile(0.5, activities(sample), bounds) },
     { label: "p99", tone: "second", read: (sample) => quantile(0.99, activities(sample), bounds) },
   ]);
-  drawChart(byId("backlog"), "Backlog", samples, count, [{ label: "events", tone: "accent", read: total("backlog") }]);
+  drawChart(byId("backlog"), "Backlog", samples, { format: count }, [
+    { label: "events", tone: "accent", read: total("backlog") },
+  ]);
 }
 
 /** @param {Report} report */
@@ -138,7 +140,8 @@ function reloadItem({ at_ms, plugin, outcome, detail }) {
 }
 
 /** @type {(at_ms: number, name: string, ...rest: HTMLElement[]) => HTMLElement} */
-const item = (at_ms, name, ...rest) => html("li", "", html("time", "quiet", clock(at_ms)), html("b", "", name), ...rest);
+const item = (at_ms, name, ...rest) =>
+  html("li", "", html("time", "quiet", clock(at_ms)), html("b", "", name), ...rest);
 
 /** @type {(at_ms: number) => string} */
 function clock(at_ms) {

@@ -31,7 +31,13 @@ export interface Route {
   failed: Record<string, number>;
   posted: number;
   calls: { buckets: number[] };
-  top: { delivery: string; received: number; dropped: number; backlog: number | null; retries_waiting: number | null } | null;
+  top: {
+    delivery: string;
+    received: number;
+    dropped: number;
+    backlog: number | null;
+    retries_waiting: number | null;
+  } | null;
 }
 
 export interface Reload {
