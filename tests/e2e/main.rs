@@ -12,6 +12,7 @@ mod interceptors;
 mod limits;
 mod messages;
 mod modules;
+mod operations;
 mod pipe;
 mod post;
 mod references;

@@ -44,6 +44,20 @@ impl Sandpost {
         self
     }
 
+    /// Has a shell run `script`, such as a `ulimit`, and then become this command.
+    pub fn after_shell(self, script: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &format!("{script}; exec \"$@\""), "sh"]).arg(self.command.get_program());
+        shell.args(self.command.get_args()).current_dir(self.command.get_current_dir().unwrap());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        Self { command: shell, ..self }
+    }
+
     pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
         self.stdin = bytes.into();
         self
