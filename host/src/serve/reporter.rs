@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use sandpost_core::route::{Delivery, PluginRef, Route, Subscription};
 use tokio::sync::{Mutex, mpsc};
 
@@ -79,8 +79,8 @@ impl Reporter {
     }
 
     pub async fn answer_admin(self: Rc<Self>, mut questions: mpsc::Receiver<Question>) {
-        let answer = async |Question { with_depths, answer }| drop(answer.send(self.report(with_depths).await));
-        stream::poll_fn(|cx| questions.poll_recv(cx)).for_each_concurrent(64, |question| answer(question)).await;
+        let answer = |Question { with_depths, answer }| self.report(with_depths).map(|it| drop(answer.send(it)));
+        stream::poll_fn(|cx| questions.poll_recv(cx)).for_each_concurrent(64, answer).await;
     }
 
     pub async fn answer_services(self: Rc<Self>, host: Rc<Host>, listening: impl FnOnce()) {
