@@ -6,7 +6,9 @@ use sha2::{Digest, Sha256};
 /// It is a valid state key whenever the stream's name is.
 pub fn stored_event(stream: &str, sequence: u64, timestamp_ns: u64) -> String {
     let (mut first, mut second) = (itoa::Buffer::new(), itoa::Buffer::new());
-    [stream, first.format(sequence), second.format(timestamp_ns)].join("-")
+    let mut id = String::with_capacity(stream.len() + 42);
+    id.extend([stream, "-", first.format(sequence), "-", second.format(timestamp_ns)]);
+    id
 }
 
 /// 128 bits of a hash over `parts`, as hex: no part can smuggle text into a header, or run into the next.

@@ -15,7 +15,7 @@ use sandpost_core::{
     job::Job,
     names::Queue,
     outcome::{Failure, Kind, Message, Retry},
-    output::Origin,
+    output::{Checked, Origin},
     route::{Delivery, PluginRef, Route, Subscription},
     steps::{Branch, Remains, Walk},
 };
@@ -167,32 +167,45 @@ impl<'a, B: Broker> Run<'a, B> {
         messages: Vec<Message>,
         trace: &[Header],
     ) -> Result<Option<Post>, Box<Failure>> {
-        let (Pipeline { broker, clock, .. }, assurance) = (self.pipeline, self.assurance());
-        let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
-        let origin = Origin {
-            name,
-            route,
-            step,
-            event,
-            durable,
-            reply_to: self.reply_to(),
-            trace,
-            max_payload: broker.max_payload(),
-        };
-        let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
-        broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
-        self.pipeline.announce(event, Moment::Posting(&outputs));
+        let outputs = self.check(route, step, event, messages, trace)?;
         let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
-        broker.post(outputs.now, assurance).await?;
+        self.pipeline.broker.post(outputs.now, self.assurance()).await?;
         if !outputs.later.is_empty() {
-            let store = |(delay_ms, post)| async move {
-                let record = Job::delayed(post, &route.path, clock.now_ms(), delay_ms).into();
-                broker.store(&record, Queue::Delay, assurance).await
-            };
-            join_all(outputs.later.into_iter().map(store)).await.into_iter().collect::<Result<(), _>>()?;
+            Box::pin(self.post_later(route, outputs.later)).await?;
         }
         self.stats(route).posted.add(count as u64);
         Ok(outputs.reply)
+    }
+
+    fn check(
+        &self,
+        route: &Route,
+        step: &str,
+        event: &Event,
+        messages: Vec<Message>,
+        trace: &[Header],
+    ) -> Result<Checked, Box<Failure>> {
+        let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
+        let (reply_to, max_payload) = (self.reply_to(), self.pipeline.broker.max_payload());
+        let origin = Origin { name, route, step, event, durable, reply_to, trace, max_payload };
+        let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
+        self.pipeline.broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
+        self.pipeline.announce(event, Moment::Posting(&outputs));
+        Ok(outputs)
+    }
+
+    async fn post_later(&self, route: &Route, posts: Vec<(u64, Post)>) -> Result<(), Refusal> {
+        let Pipeline { broker, clock, .. } = self.pipeline;
+        let store = async |(delay_ms, post)| {
+            broker
+                .store(
+                    &Job::delayed(post, &route.path, clock.now_ms(), delay_ms).into(),
+                    Queue::Delay,
+                    self.assurance(),
+                )
+                .await
+        };
+        join_all(posts.into_iter().map(|delayed| store(delayed))).await.into_iter().collect()
     }
 
     fn assurance(&self) -> Assurance {

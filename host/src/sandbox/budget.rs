@@ -16,8 +16,14 @@ use super::{Call, instance::Instance};
 /// Each instance is charged at least its share of the budget, so the budget bounds their number too.
 pub const MAX_INSTANCES: usize = 1024;
 
+/// The address space that the host maps for itself: the allocator's arena, and the threads' stacks and heaps.
+const OWN_ADDRESS_SPACE: usize = 1_792 << 20;
+/// What an instance maps beyond its memory where address space is capped: its stack, and room to grow.
+const INSTANCE_ADDRESS_SPACE: usize = 8 << 20;
+
 pub struct Budget {
     limit: usize,
+    least_share: usize,
     used: AtomicUsize,
     waiting: AtomicUsize,
     relief: Notify,
@@ -26,7 +32,13 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: 0.into(), waiting: 0.into(), relief: Notify::new(), pools: Mutex::default() })
+        // Calls must wait before the cap is reached. Half is spare, since a memory that grows is mapped twice.
+        let cap = rustix::process::getrlimit(rustix::process::Resource::As).current;
+        let room = cap.map(|cap| ((cap as usize).saturating_sub(OWN_ADDRESS_SPACE) / 2).max(64 << 20));
+        let limit = room.map_or(limit, |room| room.min(limit));
+        let least_share = (limit / MAX_INSTANCES).max(room.map_or(0, |_| INSTANCE_ADDRESS_SPACE));
+        let (used, waiting, relief, pools) = Default::default();
+        Arc::new(Self { limit, least_share, used, waiting, relief, pools })
     }
 
     pub fn idle_pool(&self) -> Arc<IdlePool> {
@@ -86,7 +98,7 @@ pub struct Share {
 impl Share {
     pub async fn open(budget: &Arc<Budget>, owner: &Arc<IdlePool>, call: &Call) -> Self {
         let mut share = Self { budget: budget.clone(), owner: Arc::downgrade(owner), bytes: 0, overdraft: None };
-        share.grow_to(budget.limit / MAX_INSTANCES, call).await;
+        share.grow_to(budget.least_share, call).await;
         share
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -74,10 +74,15 @@ impl Stopwatch {
     }
 
     /// Runs `work` for at most `limit` from `began`. Work that never has to wait never sets a timer.
-    pub async fn within<T>(&self, began: Instant, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut timer) = (pin!(work), None::<Pin<Box<Sleep>>>);
+    pub fn within<T>(
+        &self,
+        began: Instant,
+        limit: Duration,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> impl Future<Output = Option<T>> {
+        let mut timer = None::<Pin<Box<Sleep>>>;
         let excused_before = self.excused_ns.load(Relaxed);
-        poll_fn(|cx| {
+        poll_fn(move |cx| {
             if let Poll::Ready(result) = work.as_mut().poll(cx) {
                 return Poll::Ready(Some(result));
             }
@@ -89,6 +94,5 @@ impl Stopwatch {
             }
             timer.as_mut().poll(cx).map(|()| None)
         })
-        .await
     }
 }

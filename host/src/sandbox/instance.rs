@@ -1,6 +1,6 @@
 //! One instance of a plugin: calling it, and saying what went wrong when a call does not return.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use sandpost_core::outcome::{Failure, Kind};
 use wasmtime::{
@@ -59,7 +59,7 @@ impl Instance {
         let spec = &self.store.data().profile.spec;
         let (fuel, timeout, first) = (spec.fuel, spec.timeout, !self.is_warm());
         self.store.data_mut().begin_call(call);
-        let result = call.stopwatch.within(gate::slice_began(), timeout, self.enter(module, call, fuel)).await;
+        let result = call.stopwatch.within(gate::slice_began(), timeout, pin!(self.enter(module, call, fuel))).await;
         let intact = matches!(result, Some(Ok(_)));
         let mut verdict = match result {
             Some(Ok(verdict)) => verdict,

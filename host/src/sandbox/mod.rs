@@ -131,7 +131,7 @@ fn engine() -> wasmtime::Result<Engine> {
         .pagemap_scan(Enabled::Auto);
     Engine::new(config.clone().allocation_strategy(pool)).or_else(|error| {
         tracing::info!("address space is limited, so guests run somewhat slower ({error})");
-        Engine::new(config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 << 20))
+        Engine::new(config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(4 << 20))
     })
 }
 

@@ -280,8 +280,11 @@ impl Api {
         }
     }
 
-    pub async fn purge(&self, stream: &str, subject: &str) -> Result<(), ApiError> {
-        self.call::<Value>(&format!("STREAM.PURGE.{stream}"), json!({ "filter": subject })).await.map(drop)
+    /// Deletes the messages on `subject` below sequence `before`, or all of them with 0.
+    pub async fn purge(&self, stream: &str, subject: &str, before: u64) -> Result<(), ApiError> {
+        let purged =
+            self.call::<Value>(&format!("STREAM.PURGE.{stream}"), json!({ "filter": subject, "seq": before })).await;
+        absent_if(&[code::STREAM_NOT_FOUND], purged).map(drop)
     }
 
     /// The subjects in a stream that match `filter` and hold a message.

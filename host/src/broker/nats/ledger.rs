@@ -14,7 +14,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::{Nats, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
-const MOST_HELD: usize = 2_048;
+const MOST_HELD: usize = 1_024;
 const FEWEST_ASKED: usize = 8;
 const MOST_BYTES: usize = 32 << 20;
 /// Past this, a feed gets another event only when it has none.
@@ -132,7 +132,7 @@ impl Ledger {
 
     /// If it is lost, the server delivers the event again.
     pub async fn say(&self, reply: Subject, word: Bytes) {
-        let _ = self.nats.link.client.publish(reply, word).await;
+        let _ = Box::pin(self.nats.link.client.publish(reply, word)).await;
     }
 
     fn leave(&self, stamp: Stamp) -> Option<Subject> {

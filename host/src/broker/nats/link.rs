@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_nats::{Client, Event, Message, ServerError, StatusCode, Subject, Subscriber, connection::State};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, text::quoted};
 use tokio::sync::{oneshot, watch};
@@ -58,9 +58,16 @@ struct Waiters {
     by_token: foldhash::HashMap<u64, Waiter>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wants {
+    AnyAnswer,
+    /// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
+    StreamAnswer,
+}
+
 struct Waiter {
     subject: Subject,
-    accepts: fn(&Message) -> bool,
+    wants: Wants,
     answer: oneshot::Sender<Result<Message, LinkError>>,
 }
 
@@ -122,7 +129,7 @@ impl Link {
     pub async fn connected(&self) {
         while !self.is_connected() {
             // The event that wakes us can be dropped, so the wait is short.
-            let _ = tokio::time::timeout(Duration::from_millis(250), self.changes().changed()).await;
+            let _ = Box::pin(tokio::time::timeout(Duration::from_millis(250), self.changes().changed())).await;
         }
     }
 
@@ -148,31 +155,51 @@ impl Link {
         if sure { Ok(()) } else { Err(LinkError::Interrupted) }
     }
 
-    pub async fn publish(&self, post: Post) -> Result<(), LinkError> {
-        let headers = wire::to_header_map(post.headers).ok_or_else(bad_header)?;
-        self.client.publish_with_headers(post.subject, headers, post.payload).await.map_err(unsendable)
+    /// The client's futures are large, and are boxed here so that every event's own stays small and cheap to move.
+    pub fn publish(&self, post: Post) -> impl Future<Output = Result<(), LinkError>> {
+        match wire::to_header_map(&post.headers) {
+            Some(headers) => Box::pin(self.client.publish_with_headers(post.subject, headers, post.payload))
+                .map_err(unsendable)
+                .left_future(),
+            None => std::future::ready(Err(bad_header())).right_future(),
+        }
     }
 
-    /// Sends a request. Its answer is the first reply that it `accepts`.
-    pub async fn send(&self, post: Post, accepts: fn(&Message) -> bool) -> Result<Awaited<'_>, LinkError> {
+    /// Sends a request, and returns the means to wait for its answer.
+    pub async fn send(&self, post: &Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
         let (subject, headers) =
-            (Subject::from(post.subject), wire::to_header_map(post.headers).ok_or_else(bad_header)?);
-        let (awaited, reply) = self.expect(subject.clone(), accepts);
-        self.client.publish_with_reply_and_headers(subject, reply, headers, post.payload).await.map_err(unsendable)?;
+            (Subject::from(post.subject.as_str()), wire::to_header_map(&post.headers).ok_or_else(bad_header)?);
+        let (awaited, reply) = self.expect(subject.clone(), wants);
+        Box::pin(self.client.publish_with_reply_and_headers(subject, reply, headers, post.payload.clone()))
+            .await
+            .map_err(unsendable)?;
         Ok(awaited)
+    }
+
+    /// Ends the wait for streams' answers that are overdue, for as long as it is polled. One sweep for all is far
+    /// cheaper than a timer for each.
+    pub async fn time_out_streams(&self) {
+        loop {
+            let newest = self.state.waiters.lock().next_token;
+            tokio::time::sleep(PATIENCE).await;
+            let mut waiters = self.state.waiters.lock();
+            let overdue =
+                waiters.by_token.extract_if(|token, waiter| *token <= newest && waiter.wants == Wants::StreamAnswer);
+            overdue.for_each(|(_, waiter)| drop(waiter.answer.send(Err(LinkError::Timeout))));
+        }
     }
 
     pub async fn ask(&self, post: Post, patience: Duration) -> Result<Message, LinkError> {
         let asked = async {
             self.connected().await;
-            self.send(post, |_| true).await?.answer().await
+            self.send(&post, Wants::AnyAnswer).await?.answer().await
         };
         tokio::time::timeout(patience, asked).await.unwrap_or(Err(LinkError::Timeout))
     }
 
     /// Sends a message to ourselves. When it is back, the server has dealt with all that was sent before it.
     pub async fn round_trip(&self) -> Result<(), LinkError> {
-        let (awaited, subject) = self.expect(Subject::from(self.inbox.as_str()), |_| true);
+        let (awaited, subject) = self.expect(Subject::from(self.inbox.as_str()), Wants::AnyAnswer);
         let echoed = async {
             self.client.publish(subject, Default::default()).await.map_err(unsendable)?;
             awaited.answer().await.map(drop)
@@ -180,11 +207,11 @@ impl Link {
         tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
     }
 
-    fn expect(&self, subject: Subject, accepts: fn(&Message) -> bool) -> (Awaited<'_>, String) {
+    fn expect(&self, subject: Subject, wants: Wants) -> (Awaited<'_>, String) {
         let ((answer, receiver), mut waiters) = (oneshot::channel(), self.state.waiters.lock());
         waiters.next_token += 1;
         let token = waiters.next_token;
-        waiters.by_token.insert(token, Waiter { subject, accepts, answer });
+        waiters.by_token.insert(token, Waiter { subject, wants, answer });
         (Awaited { state: &self.state, token, receiver }, [&self.inbox, itoa::Buffer::new().format(token)].concat())
     }
 }
@@ -195,6 +222,12 @@ pub async fn subscribe(client: &Client, subject: String, group: Option<String>) 
         None => client.subscribe(subject).await,
     };
     subscribed.expect("subjects are checked at load, and the client never stops reconnecting")
+}
+
+fn is_stream_answer(message: &Message) -> bool {
+    let starts = |with: &str| message.payload.starts_with(with.as_bytes());
+    let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
+    message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
 }
 
 fn bad_header() -> LinkError {
@@ -231,7 +264,7 @@ impl LinkState {
             let Some(token) = message.subject.get(token_at..).and_then(|token| token.parse().ok()) else { continue };
             let unheard = message.status == Some(StatusCode::NO_RESPONDERS);
             if let std::collections::hash_map::Entry::Occupied(waiter) = self.waiters.lock().by_token.entry(token)
-                && (unheard || (waiter.get().accepts)(&message))
+                && (unheard || waiter.get().wants == Wants::AnyAnswer || is_stream_answer(&message))
             {
                 // The asker may have just given up.
                 let _ = waiter.remove().answer.send(if unheard { Err(LinkError::NoResponders) } else { Ok(message) });

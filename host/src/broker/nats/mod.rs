@@ -68,7 +68,7 @@ pub struct Shared {
     held_bytes: Rc<Cell<usize>>,
     /// Keeps this host from racing itself when it changes something on the server.
     changing: Mutex<()>,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 impl std::ops::Deref for Nats {
@@ -94,10 +94,11 @@ impl Nats {
     async fn over(link: Arc<Link>, names: Names, settings: Settings) -> Self {
         let api = Api::new(link.clone(), settings.domain.as_deref());
         let (directory, barrier) = (Rc::new(Directory::default()), Rc::new(Barrier::default()));
-        let advisories = directory::subscribe(&link).await;
+        let (advisories, swept) = (directory::subscribe(&link).await, link.clone());
         let _tasks = [
             crate::own_task(directory.clone().keep_current(api.clone(), advisories)),
             crate::own_task(barrier.clone().serve(link.clone())),
+            crate::own_task(async move { swept.time_out_streams().await }),
         ];
         let (settings, (pulls, others, held_bytes, changing)) = (Arc::new(settings), Default::default());
         Self(Rc::new(Shared {

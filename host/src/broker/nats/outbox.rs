@@ -11,12 +11,11 @@ use sandpost_core::{
     text::quoted,
 };
 use serde::de::IgnoredAny;
-use tokio::time::{Instant, timeout_at};
 
 use super::{
     Nats,
     api::{self, ApiError, code},
-    link::{Awaited, LinkError, PATIENCE},
+    link::{LinkError, Wants},
 };
 use crate::{
     broker::{Assurance, Broker, Refusal},
@@ -65,7 +64,7 @@ impl Broker for Nats {
 
     async fn post(&self, posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
         let is_loose =
-            |post: &Post| post.payload.len() <= UNWATCHED_BYTES && self.directory.capturing(&post.subject).is_none();
+            |post: &Post| post.size() <= UNWATCHED_BYTES && self.directory.capturing(&post.subject).is_none();
         if posts.is_empty() || (assurance == Assurance::Once && posts.iter().all(is_loose)) {
             for post in posts {
                 self.link.publish(post).await.map_err(|error| Refusal::Final(error.to_string()))?;
@@ -109,34 +108,36 @@ impl Nats {
                 "outputs are waiting for the server",
                 format_args!("stream `{stream}` is down, and might capture them"),
             );
-            if assurance == Assurance::OrLater {
-                return Err(Refusal::NotNow);
-            }
-            backoff.pause().await;
+            Box::pin(wait_or_refuse(assurance, &mut backoff)).await?;
         }
         while let Some(error) = self.try_posting(&mut posts, false).await {
-            let (subject, stream) = (quoted(&posts[0].subject), self.directory.capturing(&posts[0].subject));
-            if assurance == Assurance::Once || is_final(&error) {
-                return Err(Refusal::Final(format!("cannot post to {subject}: {}", describe(&error))));
-            }
-            let stream = stream.as_ref().map_or("", |stream| &stream.config.name);
-            if error.is(&[code::STORE_FAILED]) && stream == self.names.events_stream() {
-                return Err(Refusal::NotNow);
-            }
-            repeats::warn(
-                &format!("outputs are waiting for the server (stream `{stream}`)"),
-                format_args!("{subject}: {}", describe(&error)),
-            );
-            if matches!(error, ApiError::Link(LinkError::NoResponders | LinkError::Timeout)) {
-                // The stream may be gone. If the listing fails too, the next round asks again.
-                let _ = self.directory.refresh(&self.api).await;
-            }
-            if assurance == Assurance::OrLater {
-                return Err(Refusal::NotNow);
-            }
-            backoff.pause().await;
+            Box::pin(self.recover(&posts[0].subject, error, assurance, &mut backoff)).await?;
         }
         Ok(())
+    }
+
+    /// Returns when it is worth posting again, or fails if it is not.
+    async fn recover(
+        &self,
+        subject: &str,
+        error: ApiError,
+        assurance: Assurance,
+        backoff: &mut Backoff,
+    ) -> Result<(), Refusal> {
+        let (stream, cause) =
+            (self.stream_for(subject).unwrap_or_default(), format!("{}: {}", quoted(subject), describe(&error)));
+        if assurance == Assurance::Once || is_final(&error) {
+            return Err(Refusal::Final(format!("cannot post to {cause}")));
+        }
+        if error.is(&[code::STORE_FAILED]) && stream == self.names.events_stream() {
+            return Err(Refusal::NotNow);
+        }
+        repeats::warn(&format!("outputs are waiting for the server (stream `{stream}`)"), cause);
+        if matches!(error, ApiError::Link(LinkError::NoResponders | LinkError::Timeout)) {
+            // The stream may be gone. If the listing fails too, the next round asks again.
+            let _ = self.refresh().await;
+        }
+        wait_or_refuse(assurance, backoff).await
     }
 
     fn might_capture_unseen(&self, posts: &[Post]) -> Option<String> {
@@ -154,16 +155,16 @@ impl Nats {
         let (mark, mut sent) = (self.link.mark(), Vec::with_capacity(posts.len()));
         for post in posts.iter() {
             sent.push(match must_be_stored || self.directory.capturing(&post.subject).is_some() {
-                true => self.link.send(post.clone(), is_stream_answer).await.map(Some),
+                true => self.link.send(post, Wants::StreamAnswer).await.map(Some),
                 false => self.link.publish(post.clone()).await.map(|()| None),
             });
         }
-        let deadline = Instant::now() + PATIENCE;
+
         let passed = if sent.iter().any(|sent| matches!(sent, Ok(None))) { self.barrier.pass().await } else { Ok(()) };
         let (mut first_error, mut unaccepted) = (None, Vec::new());
         for (post, sent) in posts.drain(..).zip(sent) {
             let verdict = match sent {
-                Ok(Some(awaited)) => acknowledged(awaited, deadline).await,
+                Ok(Some(awaited)) => awaited.answer().await.map_err(Into::into).and_then(read_acknowledgement),
                 Ok(None) => passed.clone().and_then(|()| self.link.verify(&post.subject, mark)).map_err(Into::into),
                 Err(error) => Err(error.into()),
             };
@@ -177,15 +178,15 @@ impl Nats {
     }
 }
 
-/// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
-pub fn is_stream_answer(message: &Message) -> bool {
-    let starts = |with: &str| message.payload.starts_with(with.as_bytes());
-    let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
-    message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
+async fn wait_or_refuse(assurance: Assurance, backoff: &mut Backoff) -> Result<(), Refusal> {
+    if assurance == Assurance::OrLater {
+        return Err(Refusal::NotNow);
+    }
+    backoff.pause().await;
+    Ok(())
 }
 
-async fn acknowledged(awaited: Awaited<'_>, deadline: Instant) -> Result<(), ApiError> {
-    let answer = timeout_at(deadline, awaited.answer()).await.unwrap_or(Err(LinkError::Timeout))?;
+fn read_acknowledgement(answer: Message) -> Result<(), ApiError> {
     if answer.payload.starts_with(br#"{"stream""#) {
         Ok(())
     } else {

@@ -29,6 +29,7 @@ pub struct Shelf<'a> {
 /// Where a job that was taken from a shelf still lies.
 pub struct Slot {
     pub sequence: u64,
+    subject: String,
     parts: Option<Parts>,
 }
 
@@ -67,7 +68,8 @@ impl Shelf<'_> {
             };
             let Some(stored) = stored else { return Ok::<_, OpenError>(None) };
             let label = Label::read(&stored.post.headers)?;
-            let slot = Slot { sequence: stored.sequence, parts: label.parts.clone() };
+            let slot =
+                Slot { sequence: stored.sequence, subject: stored.post.subject.clone(), parts: label.parts.clone() };
             match self.nats.open_record(&stream, label, stored.post).await {
                 Err(OpenError::PartsGone) => self.remove(slot).await,
                 opened => return Ok(Some((opened?.job, slot))),
@@ -78,7 +80,12 @@ impl Shelf<'_> {
 
     pub async fn remove(&self, slot: Slot) {
         let stream = self.nats.names.work_stream();
-        self.insist(async || self.nats.api.delete_message(&stream, slot.sequence).await).await;
+        // A crash can leave an older retry of the same event in front, and it has to go too.
+        let remove = async || match slot.subject.ends_with(".front") {
+            true => self.nats.api.purge(&stream, &slot.subject, slot.sequence + 1).await,
+            false => self.nats.api.delete_message(&stream, slot.sequence).await,
+        };
+        self.insist(remove).await;
         if let Some(parts) = &slot.parts {
             self.nats.discard_parts(&stream, parts).await;
         }

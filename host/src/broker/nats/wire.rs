@@ -21,15 +21,11 @@ pub fn to_post(message: Message) -> Post {
 }
 
 /// None if a header cannot be written, which the checks on outputs and records rule out.
-pub fn to_header_map(headers: Vec<Header>) -> Option<HeaderMap> {
+pub fn to_header_map(headers: &[Header]) -> Option<HeaderMap> {
+    const HOPS: HeaderName = HeaderName::from_static(header::HOPS);
     let mut map = HeaderMap::new();
     for Header { name, value } in headers {
-        let name = if name == header::HOPS {
-            HeaderName::from_static(header::HOPS)
-        } else {
-            HeaderName::try_from(name).ok()?
-        };
-        map.append(name, HeaderValue::try_from(value).ok()?);
+        map.append(if name == header::HOPS { HOPS } else { name.parse().ok()? }, value.parse::<HeaderValue>().ok()?);
     }
     Some(map)
 }
