@@ -10,12 +10,13 @@
 //! ```
 //!
 //! Start at [`handler`] or [`Interceptor`]. A plugin reaches the outside through [`config`], [`log`], [`state`],
-//! [`request`], [`http`] and [`clock`]. Built natively, those talk to the fakes in `testing`.
+//! [`request`], [`http`], [`clock`] and [`random`]. Built natively, those talk to the fakes in `testing`.
 
 pub mod clock;
 pub mod config;
 pub mod http;
 pub mod log;
+pub mod random;
 pub mod request;
 pub mod state;
 #[cfg(not(target_family = "wasm"))]

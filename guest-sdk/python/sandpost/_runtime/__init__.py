@@ -1,0 +1,1 @@
+"""Joins a plugin to the bindings that componentize-py generates. It can be imported only inside the sandbox."""
