@@ -1,0 +1,9 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { Event } from "sandpost";
+import { handle } from "./handler.ts";
+
+test("greets by name", () => {
+  const message = handle(new Event("{{name}}.in", { name: "Ada" }));
+  assert.deepEqual(message.json(), { greeting: "Hello, Ada!" });
+});
