@@ -9,6 +9,7 @@ mod pipeline;
 mod reload;
 mod sandbox;
 mod serve;
+mod toolchain;
 mod trial;
 mod web;
 

@@ -1,12 +1,15 @@
 //! The commands, one to a file. The only code that prints.
 
+mod build;
 mod check;
 mod diff;
 mod editors;
 mod explain;
 mod failed;
+mod init;
 mod lines;
 mod message;
+mod new;
 mod output;
 mod pipe;
 mod post;
@@ -47,6 +50,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a project
+    Init(init::Init),
+    /// Add a plugin's source, its route and its test
+    New(new::New),
+    /// Build plugins from their sources
+    Build(build::Build),
     /// Serve the manifest's routes, reloading plugins and the manifest as they change
     Run(run::Run),
     /// Report every problem in the manifest and its plugins, with no server
@@ -104,6 +113,9 @@ fn block_on(command: impl Future<Output = anyhow::Result<Succeeded>>) -> anyhow:
 impl Command {
     async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         match self {
+            Self::Init(command) => command.run(project),
+            Self::New(command) => command.run(project),
+            Self::Build(command) => command.run(project),
             Self::Run(command) => command.run(project).await,
             Self::Check(command) => command.run(project),
             Self::Pipe(command) => command.run(project).await,
