@@ -9,6 +9,7 @@ mod explain;
 mod gate;
 mod handmade;
 mod interceptors;
+mod languages;
 mod limits;
 mod messages;
 mod modules;

@@ -89,5 +89,7 @@ async fn a_missing_manifest_is_a_failed_job_and_an_unknown_flag_a_wrong_call() {
 async fn the_demo_project_passes_check() {
     let demo = sandpost_tests::repository().join("sandpost.toml");
     let output = Project::new("").sandpost(&["check", "--manifest", demo.to_str().unwrap()]).output().await.exits(0);
-    assert!(!output.stdout.contains("warning"), "{output:?}");
+    // These two are built for the benchmark. The demo has no route for them, so that it needs only Rust.
+    let is_spare = |line: &str| ["price-py.wasm", "price-js.wasm"].iter().any(|file| line.contains(file));
+    assert!(output.stdout.lines().filter(|line| line.starts_with("warning")).all(is_spare), "{output:?}");
 }

@@ -18,8 +18,25 @@ pub fn sandpost_binary() -> PathBuf {
 
 /// The module built from `tests/guests/NAME`, read from the folder `SANDPOST_GUESTS`.
 pub fn guest(name: &str) -> Vec<u8> {
-    let folder = from_env("SANDPOST_GUESTS").unwrap_or_else(|| target().join("guests/wasm32-unknown-unknown/release"));
+    let folder = from_env("SANDPOST_GUESTS").unwrap_or_else(|| guests_target().join("wasm32-unknown-unknown/release"));
     read_module(&folder, &name.replace('-', "_"))
+}
+
+/// The module built from `tests/conformance/plugins/LANGUAGE`.
+pub fn conformance_guest(language: &str) -> Vec<u8> {
+    read_module(&repository().join("tests/conformance/plugins"), language)
+}
+
+/// Where Rust guests are compiled.
+pub fn guests_target() -> PathBuf {
+    target().join("guests")
+}
+
+/// A `PATH` with every language's toolchain on it, as `cargo xtask` last set them up.
+pub fn tool_path() -> String {
+    let file = guests_target().join("tool-path");
+    std::fs::read_to_string(&file)
+        .unwrap_or_else(|error| panic!("{}: {error}; `cargo xtask test` writes it", file.display()))
 }
 
 /// The module built from `plugins/NAME`.
