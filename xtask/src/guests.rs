@@ -1,4 +1,4 @@
-//! Builds, tests and lints the code that runs inside the sandbox.
+//! Builds, tests and lints the Rust code that runs inside the sandbox.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,9 +13,10 @@ use crate::tools::rust::{TARGET, Toolchain};
 const SDK: &str = "guest-sdk/rust";
 const PLUGINS: &str = "plugins";
 const TEST_GUESTS: &str = "tests/guests";
-pub const WORKSPACES: [&str; 3] = [SDK, PLUGINS, TEST_GUESTS];
+const CONFORMANCE: &str = "tests/conformance/plugins/rust";
+pub const WORKSPACES: [&str; 4] = [SDK, PLUGINS, TEST_GUESTS, CONFORMANCE];
 
-/// The toolchain of each guest language, ready to use.
+/// The toolchain for guests in Rust, ready to use.
 pub struct Guests<'a> {
     layout: &'a Layout,
     rust: Toolchain,
@@ -31,7 +32,7 @@ impl<'a> Guests<'a> {
         self.target().join(TARGET).join("release")
     }
 
-    /// Builds each `plugins/NAME/` into `plugins/NAME.wasm`.
+    /// Builds each `plugins/NAME/` that is in Rust into `plugins/NAME.wasm`.
     pub fn build_plugins(&self) -> Result<()> {
         self.build(PLUGINS)?;
         for entry in fs::read_dir(self.layout.root.join(PLUGINS))? {
@@ -72,7 +73,16 @@ impl<'a> Guests<'a> {
         cargo
     }
 
-    fn target(&self) -> PathBuf {
+    /// Makes a program that runs cargo build as we do.
+    pub fn select(&self, program: &mut Command) {
+        self.rust.select(program.env("CARGO_TARGET_DIR", self.target()));
+    }
+
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        self.rust.search_path()
+    }
+
+    pub fn target(&self) -> PathBuf {
         self.layout.target.join("guests")
     }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod demo;
 mod guests;
+mod languages;
 mod layout;
 mod tasks;
 mod tools;
@@ -18,9 +19,9 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   demo          Run the host on a private server, post orders, and swap a plugin live
-  plugins       Build the example plugins into plugins/
+  plugins       Build the Rust example plugins into plugins/; with --all, the others too
   test [ARGS]   Run every test; ARGS go to `cargo test`
-  lint          Run rustfmt and clippy on every workspace
+  lint          Check the format, the lints and the types of every workspace and SDK
   bench [ARGS]  Time the release host beside its baselines; ARGS go to the benchmark
   soak [ARGS]   Run the fault tests at length, on the release host; ARGS go to `cargo test`
 
@@ -52,6 +53,7 @@ fn parse(arguments: &[String]) -> Option<(Task, &[String])> {
     let task: Task = match (name.as_str(), rest) {
         ("demo", []) => |layout, _| demo::run(layout),
         ("plugins", []) => |layout, _| guests::Guests::set_up(layout)?.build_plugins(),
+        ("plugins", [all]) if all == "--all" => |layout, _| tasks::all_plugins(layout),
         ("lint", []) => |layout, _| tasks::lint(layout),
         ("test", _) => tasks::test,
         ("bench", _) => tasks::bench,

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::command::{self, Run, clippy};
 use crate::guests::{self, Guests};
+use crate::languages::{self, Languages};
 use crate::layout::{Layout, path_from_env};
 use crate::tools::nats;
 
@@ -20,20 +21,37 @@ pub fn lint(layout: &Layout) -> Result<()> {
     for workspace in ["."].into_iter().chain(guests::WORKSPACES) {
         command::cargo(&layout.root.join(workspace), &layout.target).args(["fmt", "--all", "--check"]).run()?;
     }
-    Guests::set_up(layout)?.clippy()?;
+    let guests = Guests::set_up(layout)?;
+    Languages::set_up(layout, &guests, languages::ALL)?.lint()?;
+    guests.clippy()?;
     clippy(cargo(layout), &["--all-targets"])
 }
 
 pub fn test(layout: &Layout, arguments: &[String]) -> Result<()> {
-    suite(layout, Profile::Dev, arguments)?.args(arguments).run()
+    let guests = Guests::set_up(layout)?;
+    let languages = Languages::set_up(layout, &guests, languages::ALL)?;
+    languages.test_natively()?;
+    let (mut suite, host) = (suite(layout, &guests, Profile::Dev, arguments)?, host(layout, Profile::Dev)?);
+    languages.build_examples(&host)?;
+    languages.prepare_tests(&host)?;
+    suite.args(arguments).run()
+}
+
+pub fn all_plugins(layout: &Layout) -> Result<()> {
+    let guests = Guests::set_up(layout)?;
+    guests.build_plugins()?;
+    Languages::set_up(layout, &guests, languages::OF_EXAMPLES)?.build_examples(&host(layout, Profile::Dev)?)
 }
 
 pub fn soak(layout: &Layout, arguments: &[String]) -> Result<()> {
-    suite(layout, Profile::Release, arguments)?.env("SANDPOST_SOAK", "1").arg("faults::").args(arguments).run()
+    let mut suite = suite(layout, &Guests::set_up(layout)?, Profile::Release, arguments)?;
+    suite.env("SANDPOST_SOAK", "1").arg("faults::").args(arguments).run()
 }
 
 pub fn bench(layout: &Layout, arguments: &[String]) -> Result<()> {
-    let parts = parts(layout, &Guests::set_up(layout)?, Profile::Release)?;
+    let guests = Guests::set_up(layout)?;
+    let parts = parts(layout, &guests, Profile::Release)?;
+    Languages::set_up(layout, &guests, languages::OF_EXAMPLES)?.build_examples(&host(layout, Profile::Release)?)?;
     if given_host()?.is_some() {
         cargo(layout).args(["build", "--release", "--package", "sandpost-bench"]).run()?;
     }
@@ -60,11 +78,10 @@ fn given_host() -> Result<Option<PathBuf>> {
 }
 
 /// Runs the guests' native tests, and returns the command that runs the rest.
-fn suite(layout: &Layout, profile: Profile, arguments: &[String]) -> Result<Command> {
-    let guests = Guests::set_up(layout)?;
+fn suite(layout: &Layout, guests: &Guests, profile: Profile, arguments: &[String]) -> Result<Command> {
     guests.test_natively()?;
     let mut cargo = cargo(layout);
-    cargo.arg("test").envs(parts(layout, &guests, profile)?);
+    cargo.arg("test").envs(parts(layout, guests, profile)?);
     if !names_a_package(arguments) {
         cargo.arg("--workspace");
     }

@@ -1,15 +1,40 @@
 //! Finds or installs the tools that tasks need, without root: one file a tool, and the package sources here.
 
+pub mod c;
+pub mod go;
+pub mod javascript;
 pub mod nats;
+pub mod python;
 pub mod rust;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::command::{Run, on_path};
+use crate::layout::Layout;
+
+/// Returns the cache's folder `name`, after `install` has filled it with these `packages`, now or earlier.
+fn install_once(
+    layout: &Layout,
+    name: &str,
+    packages: &[&str],
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let (prefix, packages) = (layout.cache.join(name), packages.join(" "));
+    let receipt = prefix.join("installed");
+    if !fs::read_to_string(&receipt).is_ok_and(|installed| installed == packages) {
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix).with_context(|| format!("cannot remove {}", prefix.display()))?;
+        }
+        eprintln!("Setting up {packages} in {}", prefix.display());
+        install(&prefix)?;
+        fs::write(receipt, packages)?;
+    }
+    Ok(prefix)
+}
 
 /// Installs conda-forge's `packages` into `prefix`.
 fn from_conda_forge(packages: &[String], prefix: &Path) -> Result<()> {

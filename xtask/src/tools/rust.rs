@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::iter;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +39,14 @@ impl Toolchain {
                 .with_context(|| format!("cannot get Rust's {TARGET} target from rustup or from conda-forge"))?;
         }
         Ok(Self::Cached(env::join_paths(iter::once(bin).chain(search_path()))?))
+    }
+
+    /// The folders of a PATH that selects this toolchain.
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Installed => search_path(),
+            Self::Cached(path) => env::split_paths(path).collect(),
+        }
     }
 
     /// Makes a cargo command use this toolchain.
