@@ -60,7 +60,8 @@ impl Stage {
         (stage, host)
     }
 
-    /// Each setting is a line that is added, or takes the place of the one with its key. `MOCK` is the mock's origin.
+    /// Each setting is a line that is added, or takes the place of the one with its key. A key alone removes its line.
+    /// `MOCK` is the mock's origin.
     pub fn manifest(&self, settings: &[&str]) -> String {
         manifest(settings).replace("MOCK", &self.mock.origin())
     }
@@ -121,6 +122,11 @@ impl Stage {
         json!({"must": {"http": {"to": self.mock.url(path), "timeout_ms": HOUR_MS}}})
     }
 
+    /// Gives the host time to do something that it must not. No condition can show that it never will.
+    pub async fn linger(&self) {
+        self.perform(json!({"sleep_ms": 500})).await;
+    }
+
     pub fn paths_visited(&self) -> Vec<String> {
         self.mock.calls().into_iter().map(|call| call.path).collect()
     }
@@ -158,7 +164,7 @@ pub fn project(manifest: &str) -> Project {
 pub fn manifest(settings: &[&str]) -> String {
     let key = |line: &str| line.split(" = ").next().map(str::to_owned);
     let kept = MANIFEST.lines().filter(|line| settings.iter().all(|setting| key(setting) != key(line)));
-    kept.chain(settings.iter().copied()).collect::<Vec<_>>().join("\n")
+    kept.chain(settings.iter().copied().filter(|setting| setting.contains(" = "))).collect::<Vec<_>>().join("\n")
 }
 
 /// Asks the core route until it answers. A request may be lost while the host reconnects.

@@ -59,6 +59,14 @@ impl Cluster {
         until(&format!("the copies of {stream}"), async || peers(&jetstream, stream).await.is_some_and(current)).await;
     }
 
+    /// Waits until `stream` holds exactly `count` messages.
+    pub async fn wait_for_count(&self, stream: &str, count: u64) {
+        let jetstream = self.impatient().await;
+        let is_reached =
+            async || jetstream.get_stream(stream).await.is_ok_and(|it| it.cached_info().state.messages == count);
+        until(&format!("{count} messages in {stream}"), is_reached).await;
+    }
+
     async fn impatient(&self) -> Context {
         ContextBuilder::new().timeout(ELECTION_TIMEOUT).build(self.bus().await.client)
     }

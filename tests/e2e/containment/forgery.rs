@@ -68,6 +68,23 @@ async fn a_publisher_cannot_pass_an_event_off_as_a_record_or_write_its_failed_en
 }
 
 #[tokio::test]
+async fn a_publisher_cannot_exceed_a_routes_concurrency_by_posing_as_the_route() {
+    let busy = "route.busy = { subject = 'busy', handler = 'errand', delivery = 'core', concurrency = 1 }";
+    let (stage, _host) = Stage::running(&[busy]).await;
+    let request = Message::json("busy", json!([stage.visit("/hold")]));
+    stage.bus.send(request.clone()).await;
+    for hops in ["0", "1", "2"] {
+        stage
+            .bus
+            .send(request.clone().with_header("Sandpost-Reentry", "true").with_header("Sandpost-Hops", hops))
+            .await;
+    }
+    stage.mock.wait_for_calls(1).await;
+    stage.linger().await;
+    assert_eq!(stage.mock.calls().len(), 1);
+}
+
+#[tokio::test]
 async fn neither_a_reply_nor_an_error_goes_to_a_reply_subject_of_the_servers_api() {
     let (stage, _host) = Stage::running(&[HEALTHY_ROUTE]).await;
     stage.bus.publish(Message::new("out.kept", "")).await;

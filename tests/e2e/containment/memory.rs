@@ -1,6 +1,6 @@
 //! Instances: when they are reused, recycled and given back, and the bound on them all.
 
-use sandpost_tests::Rig;
+use sandpost_tests::{Message, Rig, until};
 use serde_json::json;
 
 use crate::stage::{Stage, column};
@@ -46,6 +46,27 @@ async fn the_bound_on_all_guests_makes_events_wait_and_fails_none() {
     assert_eq!(column(&stage.reports(20).await, "attempt"), [1; 20]);
 }
 
+#[tokio::test]
+async fn a_plugin_that_hogs_the_bound_leaves_a_small_one_its_warm_instance_and_its_concurrency() {
+    let small = [
+        "route.desk.handler = 'small'",
+        "plugin.small = { file = 'errand.wasm', timeout = '10m', allow.http = ['MOCK'] }",
+    ];
+    let stage = Stage::new(&small).await;
+    let _host = stage.sandpost(&["run", "--guest-memory", "128MiB"]).spawn().ready().await;
+    stage.ask(json!([])).await;
+    stage.send_many(50, json!([{"leak": 10 * MIB}, stage.visit("/hold/hog")])).await;
+    stage.mock.wait_for_calls(3).await;
+    stage.linger().await;
+    assert_eq!(stage.ask(json!([])).await["instance_calls"], 3);
+
+    for _ in 0..4 {
+        stage.bus.send(Message::json("desk", json!([stage.visit("/hold/small")]))).await;
+    }
+    let overlapping = || stage.paths_visited().iter().filter(|path| *path == "/hold/small").count();
+    until("four small calls at once", async || overlapping() == 4).await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_instances_of_a_burst_are_given_back() {
@@ -55,5 +76,5 @@ async fn the_instances_of_a_burst_are_given_back() {
     stage.mock.wait_for_calls(10).await;
     let at_the_peak = resident();
     stage.mock.release();
-    sandpost_tests::until("idle instances to go", async || resident() + 150 < at_the_peak).await;
+    until("idle instances to go", async || resident() + 150 < at_the_peak).await;
 }

@@ -46,3 +46,19 @@ async fn a_core_route_can_delay_a_message_that_nearly_fills_the_servers_limit() 
     assert_eq!(stage.outputs(1).await[0].payload.len(), size);
     stage.records_waiting(0).await;
 }
+
+#[tokio::test]
+async fn delayed_messages_for_a_full_stream_hold_up_no_others() {
+    let stage = Stage::new(&["route.main.emits = ['full', 'out.>']", "route.desk.emits = ['out.>']"]).await;
+    stage.bus.create_stream("FULL", &["full"]).await;
+    stage.cap_stream("FULL", 1).await;
+    let _host = stage.run().await;
+    stage.send_many(3, json!([{"repeat": [900, post_after("full", 1)]}])).await;
+    stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
+
+    stage.perform(post_after("out.later", 1)).await;
+    assert_eq!(stage.outputs(4).await[3].subject, "out.later");
+    stage.cap_stream("FULL", -1).await;
+    stage.records_waiting(0).await;
+    assert_eq!(stage.bus.count("FULL").await, 2_700);
+}

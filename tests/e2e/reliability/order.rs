@@ -163,3 +163,19 @@ async fn an_event_with_no_key_goes_to_the_failed_queue() {
     stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
     assert_eq!(column(&stage.reports(1).await, "sequence"), [2]);
 }
+
+#[tokio::test]
+async fn events_in_backoff_survive_order_by_being_added_and_removed() {
+    let (stage, host) = Stage::running(&[PERSISTENT]).await;
+    let needy = || (0..10).map(|n| keyed(n % 2, json!([{"need": "mended"}])));
+    stage.bus.publish_all(needy()).await;
+    stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
+
+    stage.reload(&host, &[PERSISTENT, ORDERED]).await;
+    stage.bus.publish_all(needy()).await;
+    stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
+
+    stage.reload(&host, &[PERSISTENT, "plugin.errand.config.mended = true"]).await;
+    stage.settled(Rig::EVENTS).await;
+    assert_eq!([stage.bus.count(Rig::OUTPUTS).await, stage.bus.count(Rig::FAILED).await], [20, 0]);
+}

@@ -1,9 +1,9 @@
 //! The host gets over each kind of trouble on the server's side by itself.
 
-use sandpost_tests::{Bus, Cluster, Message, Proxy, Rig, until};
+use sandpost_tests::{Bus, Cluster, Message, Mock, Proxy, Rig, until};
 use serde_json::json;
 
-use crate::stage::{CONSUMER, Stage, WORK, column, desk_answers, manifest, project};
+use crate::stage::{CONSUMER, HOUR_MS, Stage, WORK, column, desk_answers, manifest, project};
 
 const QUICK_RETRIES: &str = r#"route.main.retry = { first = "10ms" }"#;
 
@@ -118,4 +118,45 @@ async fn a_network_that_falls_silent_is_noticed_and_left() {
     stage.send_many(5, json!([])).await;
     assert_eq!(stage.reports(6).await.len(), 6);
     assert_serving(&stage.bus).await;
+}
+
+#[tokio::test]
+async fn outputs_that_wait_for_a_full_stream_are_bounded_in_bytes() {
+    let (stage, host) = Stage::running(&["route.main.concurrency = 4"]).await;
+    stage.cap_stream(Rig::OUTPUTS, 1).await;
+    stage.send_many(100, json!([stage.visit("/"), {"post": {"subject": "out.large", "size": 1_000_000}}])).await;
+    host.wait_for_log(&["waiting", Rig::OUTPUTS]).await;
+    stage.mock.wait_for_calls(20).await;
+    stage.linger().await;
+    // 32 MiB, and the calls that were running when it was reached.
+    assert!(stage.mock.calls().len() < 50, "{} megabytes are waiting", stage.mock.calls().len());
+
+    stage.cap_stream(Rig::OUTPUTS, -1).await;
+    stage.settled(Rig::EVENTS).await;
+    assert_eq!(stage.bus.count(Rig::OUTPUTS).await, 200);
+}
+
+#[tokio::test]
+async fn outputs_wait_for_a_stream_whose_only_node_is_down() {
+    let (mut cluster, mock) = (Cluster::start().await, Mock::start().await);
+    cluster.bus().await.create_stream(Rig::OUTPUTS, &["out.>"]).await;
+    let home = cluster.leader_of(Rig::OUTPUTS).await;
+    let survivor = &cluster.nodes[(home + 1) % Cluster::NODES];
+    let (bus, project) = (survivor.bus().await, project(&manifest(&[]).replace("MOCK", &mock.origin())));
+    let host = project.sandpost(&["run"]).on(survivor).spawn().ready().await;
+    let held = json!([{"http": {"to": mock.url("/hold"), "timeout_ms": HOUR_MS}}]);
+    bus.publish_all(vec![Message::json("in.a", held); 5]).await;
+    mock.wait_for_calls(5).await;
+
+    cluster.nodes[home].kill();
+    cluster.leader_of(Rig::EVENTS).await;
+    mock.release();
+    host.wait_for_log(&["waiting", Rig::OUTPUTS]).await;
+    // The cluster now lists the stream only as missing, and the host must not take its subject for a core one.
+    for _ in 0..2 {
+        let listed = async || bus.client.request("$JS.API.STREAM.LIST", "".into()).await.ok().map(Message::from);
+        until("a listing", async || listed().await.is_some_and(|list| list.text().contains("missing"))).await;
+    }
+    cluster.nodes[home].restart().await;
+    cluster.wait_for_count(Rig::OUTPUTS, 5).await;
 }

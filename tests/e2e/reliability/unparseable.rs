@@ -46,3 +46,14 @@ async fn a_core_route_goes_on_after_an_unparseable_header() {
         desk_answers(&stage.bus).await;
     }
 }
+
+#[tokio::test]
+async fn an_unparseable_header_on_one_core_route_costs_another_nothing() {
+    let (stage, _host) =
+        Stage::running(&["route.other = { subject = 'other', handler = 'version', delivery = 'core' }"]).await;
+    let mut replies = stage.bus.subscribe("_INBOX.test").await;
+    let odd = "HPUB desk 20 20\r\nNATS/1.0\r\na b: c\r\n\r\n\r\n";
+    let right_behind_it = "PUB other _INBOX.test 2\r\nok\r\n".repeat(100);
+    RawClient::connect(&stage.server).await.send([odd, &right_behind_it].concat().as_bytes()).await;
+    assert!(replies.take(100).await.iter().all(|reply| reply.text() == "ok"));
+}
