@@ -1,13 +1,17 @@
 //! The end-to-end suite. It drives the binary and never imports the host's library.
 
-mod harness;
 mod brokers;
+mod capabilities;
 mod cast;
+mod compatibility;
+mod containment;
 mod diagnostics;
 mod durable;
 mod explain;
+mod faults;
 mod gate;
 mod handmade;
+mod harness;
 mod interceptors;
 mod languages;
 mod limits;
@@ -17,17 +21,14 @@ mod operations;
 mod pipe;
 mod post;
 mod references;
+mod reliability;
 mod reload;
 mod requests;
 mod routing;
 mod routing_manual;
+mod stage;
 mod startup;
 mod steps;
 mod subjects;
 mod trials;
 mod watching;
-mod capabilities;
-mod containment;
-mod faults;
-mod reliability;
-mod stage;

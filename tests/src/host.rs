@@ -1,7 +1,7 @@
 //! A running `sandpost` process and its log.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::io::{BufRead, BufReader, PipeReader};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::watch;
@@ -18,10 +18,12 @@ pub struct Host {
 }
 
 impl Host {
+    /// What it prints counts as part of its log.
     pub(crate) fn spawn(mut command: Command) -> Self {
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut process = command.spawn().expect("cannot start sandpost; `cargo xtask test` builds it");
-        let log = collect_lines(process.stderr.take().unwrap());
+        let (output, input) = std::io::pipe().unwrap();
+        command.stdin(Stdio::null()).stdout(input.try_clone().unwrap()).stderr(input);
+        let process = command.spawn().expect("cannot start sandpost; `cargo xtask test` builds it");
+        let log = collect_lines(output);
         Self { process, log }
     }
 
@@ -109,10 +111,10 @@ impl Drop for Host {
     }
 }
 
-fn collect_lines(stderr: ChildStderr) -> watch::Receiver<Vec<String>> {
+fn collect_lines(output: PipeReader) -> watch::Receiver<Vec<String>> {
     let (sender, receiver) = watch::channel(Vec::new());
     std::thread::spawn(move || {
-        for line in BufReader::new(stderr).split(b'\n').map_while(Result::ok) {
+        for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
             sender.send_modify(|log| log.push(String::from_utf8_lossy(&line).into_owned()));
         }
     });

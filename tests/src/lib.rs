@@ -31,7 +31,9 @@ pub use command::{Output, Sandpost};
 pub use host::Host;
 pub use message::Message;
 pub use mock::{Call, Mock};
-pub use paths::{conformance_guest, example, guest, guests_target, repository, sandpost_binary, tool_path};
+pub use paths::{
+    conformance_guest, example, guest, guests_target, repository, sandpost_binary, server_binary, tool_path,
+};
 pub use port::Port;
 pub use project::{Project, module_hash};
 pub use proxy::Proxy;

@@ -45,7 +45,7 @@ pub fn example(name: &str) -> Vec<u8> {
 }
 
 /// `NATS_SERVER`, or the first on the path, in Debian's place for it, or where `cargo xtask` unpacks it without root.
-pub(crate) fn server_binary() -> PathBuf {
+pub fn server_binary() -> PathBuf {
     let cache = from_env("XDG_CACHE_HOME").unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
     let (path, unpacked) = (env::var_os("PATH").unwrap_or_default(), cache.join("sandpost-dev/nats-server/usr"));
     let folders = env::split_paths(&path).chain(["/usr/sbin".into(), unpacked.join("sbin"), unpacked.join("bin")]);

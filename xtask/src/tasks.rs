@@ -9,7 +9,7 @@ use crate::command::{self, Run, clippy};
 use crate::guests::{self, Guests};
 use crate::languages::{self, Languages};
 use crate::layout::{Layout, path_from_env};
-use crate::tools::nats;
+use crate::tools::{nats, operations};
 
 #[derive(Clone, Copy)]
 pub enum Profile {
@@ -23,6 +23,7 @@ pub fn lint(layout: &Layout) -> Result<()> {
     }
     let guests = Guests::set_up(layout)?;
     Languages::set_up(layout, &guests, languages::ALL)?.lint()?;
+    operations::lint_console(layout)?;
     guests.clippy()?;
     clippy(cargo(layout), &["--all-targets"])
 }
@@ -34,7 +35,7 @@ pub fn test(layout: &Layout, arguments: &[String]) -> Result<()> {
     let (mut suite, host) = (suite(layout, &guests, Profile::Dev, arguments)?, host(layout, Profile::Dev)?);
     languages.build_examples(&host)?;
     languages.prepare_tests(&host)?;
-    suite.args(arguments).run()
+    suite.envs(operations::set_up(layout)?).args(arguments).run()
 }
 
 pub fn all_plugins(layout: &Layout) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod build;
 mod check;
+mod dev;
 mod diff;
 mod editors;
 mod explain;
@@ -56,6 +57,8 @@ enum Command {
     New(new::New),
     /// Build plugins from their sources
     Build(build::Build),
+    /// Run a private server and a host, rebuild plugins on save, and print each event's journey
+    Dev(dev::Dev),
     /// Serve the manifest's routes, reloading plugins and the manifest as they change
     Run(run::Run),
     /// Report every problem in the manifest and its plugins, with no server
@@ -93,7 +96,11 @@ pub fn main() -> ExitCode {
     let Cli { project, log_format, command } = Cli::parse();
     logs::start(
         log_format,
-        if matches!(command, Command::Run(_) | Command::Pipe(_)) { tracing::Level::INFO } else { tracing::Level::WARN },
+        if matches!(command, Command::Run(_) | Command::Dev(_) | Command::Pipe(_)) {
+            tracing::Level::INFO
+        } else {
+            tracing::Level::WARN
+        },
     );
     match block_on(command.run(&project)) {
         Ok(Succeeded(true)) => ExitCode::SUCCESS,
@@ -115,6 +122,7 @@ impl Command {
         match self {
             Self::Init(command) => command.run(project),
             Self::New(command) => command.run(project),
+            Self::Dev(command) => command.run(project).await,
             Self::Build(command) => command.run(project),
             Self::Run(command) => command.run(project).await,
             Self::Check(command) => command.run(project),

@@ -46,7 +46,7 @@ impl Pipe {
             clock,
             state: Arc::new(Buckets::default()),
             web: Arc::new(PooledClient::default()),
-            requests: Box::new(|own_routes| own_routes),
+            replies: Vec::new(),
             witnesses: vec![Rc::new(journal::Log)],
             stand_ins: Default::default(),
         };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -58,9 +59,25 @@ impl Project {
 
     async fn connect_with(&self, adjust: impl FnOnce(&mut Settings)) -> anyhow::Result<(Nats, Manifest)> {
         let (file, manifest) = self.open()?;
-        let mut settings = self.settings(&file, &manifest)?;
+        let mut settings = match self.dev_server() {
+            Some(url) => {
+                eprintln!("using the server of `sandpost dev`, at {url}");
+                Settings::private(&url)?
+            }
+            None => self.settings(&file, &manifest)?,
+        };
         adjust(&mut settings);
         Ok((Nats::connect_now(manifest.names.clone(), settings).await?, manifest))
+    }
+
+    /// The file in which `dev` notes its server's address. It is locked for as long as that runs.
+    pub fn dev_note(&self) -> PathBuf {
+        self.manifest.with_file_name(".sandpost-dev")
+    }
+
+    fn dev_server(&self) -> Option<String> {
+        let note = File::open(self.dev_note()).ok().filter(|_| self.nats.is_none())?;
+        matches!(note.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| std::io::read_to_string(note).ok())?
     }
 
     /// Loads the manifest and its plugins, for a run with no server.

@@ -39,7 +39,7 @@ pub struct Doomed<'a> {
 impl<'a, B: Broker> Run<'a, B> {
     /// Fails an event that cannot even be matched.
     pub async fn refuse(&self, why: String) -> Settled {
-        self.give_up(vec![self.doom_event(&self.subscription.route, Failure::new(Kind::Unreadable, why), &[])]).await;
+        self.give_up(vec![self.doom_event(&self.subscription.route, *Failure::new(Kind::Unreadable, why), &[])]).await;
         Settled::Done
     }
 
@@ -61,22 +61,16 @@ impl<'a, B: Broker> Run<'a, B> {
         failure
     }
 
-    pub(super) fn doom(&self, route: Option<&'a Route>, path: &str, failure: Box<Failure>, task: Task) -> Doomed<'a> {
+    pub(super) fn doom(&self, route: Option<&'a Route>, path: &str, failure: Failure, task: Task) -> Doomed<'a> {
         let consumer = self.subscription.consumer.clone();
         Doomed {
             route,
             task,
-            failures: vec![Failed {
-                route: path.to_owned(),
-                consumer,
-                step: String::new(),
-                attempts: 0,
-                failure: *failure,
-            }],
+            failures: vec![Failed { route: path.to_owned(), consumer, step: String::new(), attempts: 0, failure }],
         }
     }
 
-    pub(super) fn doom_event(&self, route: &'a Route, failure: Box<Failure>, had_it: &[String]) -> Doomed<'a> {
+    pub(super) fn doom_event(&self, route: &'a Route, failure: Failure, had_it: &[String]) -> Doomed<'a> {
         self.doom(Some(route), &route.path, failure, Task::Route { except: had_it.to_vec() })
     }
 

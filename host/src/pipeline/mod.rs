@@ -205,7 +205,7 @@ impl<'a, B: Broker> Run<'a, B> {
                 )
                 .await
         };
-        join_all(posts.into_iter().map(|delayed| store(delayed))).await.into_iter().collect()
+        join_all(posts.into_iter().map(&store)).await.into_iter().collect()
     }
 
     fn assurance(&self) -> Assurance {

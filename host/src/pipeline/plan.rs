@@ -42,7 +42,7 @@ impl<'a, B: Broker> Run<'a, B> {
             Task::Resume { branches } => self.plan_resuming(branches),
             Task::Post { .. } => {
                 let doomed =
-                    self.doom_event(&self.subscription.route, Failure::new(Kind::Unreadable, "not an event"), &[]);
+                    self.doom_event(&self.subscription.route, *Failure::new(Kind::Unreadable, "not an event"), &[]);
                 Ok(Plan { doomed: vec![doomed], ..Plan::default() })
             }
         }
@@ -59,12 +59,12 @@ impl<'a, B: Broker> Run<'a, B> {
         if !matches.leaves.is_empty() && event.hops() >= max_hops {
             let why = format!("it is at the end of a chain of {} handlers, and `max_hops` is {max_hops}", event.hops());
             let route = if let [only] = matches.leaves[..] { only } else { top };
-            plan.doomed.push(self.doom_event(route, Failure::new(Kind::Hops, why), except));
+            plan.doomed.push(self.doom_event(route, *Failure::new(Kind::Hops, why), except));
             return plan;
         }
         if let Some((route, why)) = matches.unreadable {
             let had_it: Vec<_> = matches.leaves.iter().map(|leaf| &leaf.path).chain(except).cloned().collect();
-            plan.doomed.push(self.doom_event(route, Failure::new(Kind::Unreadable, why), &had_it));
+            plan.doomed.push(self.doom_event(route, *Failure::new(Kind::Unreadable, why), &had_it));
         } else if matches.leaves.is_empty() {
             self.count_unmatched();
         }
@@ -74,7 +74,7 @@ impl<'a, B: Broker> Run<'a, B> {
                 (Some(_), Arrival::Stored) => plan.waiting.push(Branch::parked(leaf, self.pipeline.clock.now_ms())),
                 (Some(why), _) => {
                     let task = Task::Resume { branches: vec![Branch::parked(leaf, 0)] };
-                    plan.doomed.push(self.doom(Some(leaf), &leaf.path, Failure::new(Kind::Failed, why), task));
+                    plan.doomed.push(self.doom(Some(leaf), &leaf.path, *Failure::new(Kind::Failed, why), task));
                 }
             }
         }

@@ -173,6 +173,7 @@ pub struct IdlePool {
 
 #[derive(Default)]
 struct Idle {
+    #[expect(clippy::vec_box, reason = "an instance moves in and out on every call")]
     instances: Vec<Box<Instance>>,
     /// The fewest there have been since the last release: that many were never needed.
     fewest: usize,

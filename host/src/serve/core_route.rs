@@ -123,7 +123,7 @@ impl Queue {
             self.count.update(|count| count - 1);
             self.bytes.update(|held| held - bytes);
         };
-        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), gate, |queued| handle(queued)).await;
+        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), gate, &handle).await;
     }
 
     fn count_shed(&self, count: usize) {

@@ -109,12 +109,8 @@ impl Reader for RouteReader<'_> {
             Either::Left(event) => handle_event(host, station, stream, event).await,
             Either::Right(record) => Box::pin(handle_record(host, station, record)).await,
         };
-        finish_within(
-            &session.hurry,
-            host.finishing_time,
-            work_through(source, Some(&station.caller.gate), |it| work(it)),
-        )
-        .await;
+        finish_within(&session.hurry, host.finishing_time, work_through(source, Some(&station.caller.gate), &work))
+            .await;
         close(events, records).await;
     }
 }
@@ -183,8 +179,7 @@ impl Reader for DelayReader<'_> {
             };
             settle(host, "", settled, receipt).await;
         };
-        finish_within(&session.hurry, host.finishing_time, work_through(deliveries(&mut records), None, |it| post(it)))
-            .await;
+        finish_within(&session.hurry, host.finishing_time, work_through(deliveries(&mut records), None, &post)).await;
         close(None, records).await;
     }
 }

@@ -138,6 +138,6 @@ async fn read_orphans(host: &Host, consumer: &str, since_ms: u64, round: &Cancel
             settle(host, consumer, host.pipeline.orphaned(&job, consumer, since_ms).await, receipt).await;
         }
     };
-    finish_within(round, host.finishing_time, work_through(&mut feed, None, |delivery| work(delivery))).await;
+    finish_within(round, host.finishing_time, work_through(&mut feed, None, &work)).await;
     feed.close().await;
 }

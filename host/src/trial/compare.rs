@@ -12,7 +12,7 @@ use super::{
     expect::{Payload, describe},
     line_diff,
     recorder::Recorder,
-    stubs::{StubbedRequests, Stubs},
+    stubs::Stubs,
 };
 use crate::{
     broker::memory::{Buckets, Setting, Simulation},
@@ -62,12 +62,11 @@ impl Version {
     /// State is read from `state`, if there is one. Writes stay in memory.
     pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, clock: &Clock, state: Option<Arc<dyn State>>) -> Self {
         let (recorder, stubs) = (Rc::new(Recorder::default()), Arc::new(Stubs::default()));
-        let requests = Arc::new(StubbedRequests { stubs: stubs.clone(), fallback: None });
         let setting = Setting {
             clock: clock.clone(),
             state: Arc::new(Buckets::over(state)),
             web: stubs.clone(),
-            requests: Box::new(|_| requests),
+            replies: Vec::new(),
             witnesses: vec![recorder.clone()],
             stand_ins: Default::default(),
         };
@@ -75,8 +74,9 @@ impl Version {
     }
 
     async fn try_event(&self, plugin: &str, routes: &[usize], event: &Event) -> Tried {
+        let mut asked = false;
         for route in routes {
-            self.simulation.try_once(*route, event.clone()).await;
+            asked |= self.simulation.try_once(*route, event.clone()).await;
         }
         let (notes, mut text) = (self.recorder.0.take(), String::new());
         for (delay_ms, post) in &notes.outputs {
@@ -89,8 +89,10 @@ impl Version {
         };
         text.extend(notes.retried.iter().map(|(route, it)| failure("would retry", route, it)));
         text.extend(notes.failed.iter().map(|it| failure("failed", &it.route, &it.failure)));
-        let (failed, called_out) =
-            (!notes.retried.is_empty() || !notes.failed.is_empty(), self.stubs.unanswered.swap(0, Relaxed) > 0);
+        let (failed, called_out) = (
+            !notes.retried.is_empty() || !notes.failed.is_empty(),
+            self.stubs.unanswered.swap(0, Relaxed) > 0 || asked,
+        );
         Tried { text, failed, fuel: notes.fuel.get(plugin).copied(), called_out }
     }
 }

@@ -22,7 +22,7 @@ use super::{
     case::{Replacement, Written},
     expect,
     recorder::Recorder,
-    stubs::{StubbedRequests, Stubs},
+    stubs::Stubs,
 };
 use crate::{
     broker::memory::{Buckets, REPLIES, Setting, Simulation},
@@ -50,6 +50,12 @@ pub struct Verdict {
     pub fuel: u64,
 }
 
+/// By the name of the plugin that each replaces.
+struct Replacements {
+    modules: HashMap<String, PathBuf>,
+    stand_ins: HashMap<String, StandIn>,
+}
+
 impl Runner {
     /// `folder` is that of the case's file.
     pub async fn run(&mut self, case: &Case, folder: &Path) -> Verdict {
@@ -57,16 +63,16 @@ impl Runner {
     }
 
     async fn try_run(&mut self, case: &Case, folder: &Path) -> Result<Verdict, String> {
-        let (modules, stand_ins) = self.replacements(case, folder)?;
+        let Replacements { modules, stand_ins } = self.replacements(case, folder)?;
         let snapshot = self.library.trial(&self.manifest, &modules)?;
         let is_absent = |name: &String| self.library.trouble(name).filter(|_| !case.replace.contains_key(name));
         let (stubs, recorder, posted) =
-            (Arc::new(Stubs::new(&case.http, &case.request)?), Rc::new(Recorder::default()), RefCell::new(Vec::new()));
+            (Arc::new(Stubs::new(&case.http)?), Rc::new(Recorder::default()), RefCell::new(Vec::new()));
         let setting = Setting {
             clock: self.clock.clone(),
             state: seeded(case).await.map_err(|error| error.message)?,
-            web: stubs.clone(),
-            requests: Box::new(|own_routes| Arc::new(StubbedRequests { stubs, fallback: Some(own_routes) })),
+            web: stubs,
+            replies: case.request.iter().map(Written::to_post).collect::<Result<_, _>>()?,
             witnesses: vec![recorder.clone()],
             stand_ins,
         };
@@ -87,11 +93,7 @@ impl Runner {
         Ok(Verdict { complaints, fuel })
     }
 
-    fn replacements(
-        &self,
-        case: &Case,
-        folder: &Path,
-    ) -> Result<(HashMap<String, PathBuf>, HashMap<String, StandIn>), String> {
+    fn replacements(&self, case: &Case, folder: &Path) -> Result<Replacements, String> {
         let (mut modules, mut stand_ins) = (HashMap::new(), HashMap::new());
         for (name, replacement) in &case.replace {
             let used = || self.manifest.plugins.iter().map(|plugin| plugin.name.as_str());
@@ -114,7 +116,7 @@ impl Runner {
                 }
             }
         }
-        Ok((modules, stand_ins))
+        Ok(Replacements { modules, stand_ins })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod conformance;
+mod dev;
 mod guides;
 mod journey;
 mod workshop;

@@ -4,6 +4,7 @@ pub mod c;
 pub mod go;
 pub mod javascript;
 pub mod nats;
+pub mod operations;
 pub mod python;
 pub mod rust;
 

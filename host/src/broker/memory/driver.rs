@@ -25,7 +25,7 @@ use super::{
 use crate::{
     clock::Clock,
     observe::trace::Tracer,
-    outside::{Outside, Requests, State, Web},
+    outside::{Outside, State, Web},
     pipeline::{Arrival, Pipeline, Run, Settled, StandIn, Witness},
     reload::Snapshot,
     sandbox::{Caller, Sandbox},
@@ -54,18 +54,22 @@ pub struct Setting {
     pub clock: Clock,
     pub state: Arc<dyn State>,
     pub web: Arc<dyn Web>,
-    /// Given the service that answers requests with the manifest's own core routes, returns the one to use.
-    pub requests: Box<dyn FnOnce(Arc<dyn Requests>) -> Arc<dyn Requests>>,
+    /// Each answers plugins' requests on its subject. Other requests go to the manifest's core routes.
+    pub replies: Vec<Post>,
     pub witnesses: Vec<Rc<dyn Witness>>,
     pub stand_ins: HashMap<String, StandIn>,
 }
 
 impl<'w> Simulation<'w> {
     pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, setting: Setting, watcher: impl FnMut(&Post) + 'w) -> Self {
-        let Setting { clock, state, web, requests, witnesses, stand_ins } = setting;
+        let Setting { clock, state, web, replies, witnesses, stand_ins } = setting;
         let (asking, asked) = mpsc::unbounded_channel();
-        let outside =
-            Outside { state, web, requests: requests(Arc::new(Switchboard(asking))), counters: Arc::default() };
+        let outside = Outside {
+            state,
+            web,
+            requests: Arc::new(Switchboard { replies, routes: asking }),
+            counters: Arc::default(),
+        };
         let subscriptions = &snapshot.manifest.subscriptions;
         let mut by_subject = PatternMap::<Vec<_>>::default();
         subscriptions
@@ -103,13 +107,25 @@ impl<'w> Simulation<'w> {
     }
 
     /// Runs an event once through one top-level route, and forgets what it posts and whatever would wait.
-    pub async fn try_once(&self, index: usize, event: Event) {
+    /// Requests find nothing listening. Returns whether any was made.
+    pub async fn try_once(&self, index: usize, event: Event) -> bool {
         let (job, broker) = (Job::fresh(event), &self.pipeline.broker);
         let is_core = self.snapshot.manifest.subscriptions[index].delivery == Delivery::Core;
         let arrival = if is_core { Arrival::Watched { reply_to: REPLIES } } else { Arrival::Stored };
-        Run { arrival, ..self.run(index, &job) }.finish(Parsed::default()).await;
+        let (run, mut requests, mut asked) =
+            (Run { arrival, ..self.run(index, &job) }, self.requests.lock().await, false);
+        let refusing = stream::poll_fn(|cx| requests.poll_recv(cx)).for_each(|_| {
+            asked = true;
+            std::future::ready(())
+        });
+        tokio::select! {
+            biased;
+            _ = run.finish(Parsed::default()) => {}
+            () = refusing => {}
+        }
         broker.posted.take();
         broker.waiting.take();
+        asked
     }
 
     /// Moves time on to whatever is due next, and runs it. Returns false if nothing is due by `latest_ms`.

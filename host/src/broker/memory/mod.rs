@@ -26,14 +26,18 @@ use super::{Assurance, Broker, Refusal};
 /// A server's default.
 pub const MAX_PAYLOAD: usize = 1 << 20;
 
+type Watcher<'w> = Box<dyn FnMut(&Post) + 'w>;
+/// A job and the consumer that it is for, or none if it is a delayed message.
+type Waiting = (Option<String>, Job);
+
 pub struct Memory<'w> {
     names: Names,
     /// Is shown every message that is posted, failed entries included.
-    watcher: RefCell<Box<dyn FnMut(&Post) + 'w>>,
+    watcher: RefCell<Watcher<'w>>,
     /// Posted, and not yet delivered.
     posted: RefCell<VecDeque<Post>>,
-    /// By due time and then by arrival. Each has the consumer that it is for, or none if it is a delayed message.
-    waiting: RefCell<BTreeMap<(u64, u64), (Option<String>, Job)>>,
+    /// By due time and then by arrival.
+    waiting: RefCell<BTreeMap<(u64, u64), Waiting>>,
     serial: Cell<u64>,
     /// Plugins' requests, by the subject that their answer will be posted to.
     askers: RefCell<HashMap<String, oneshot::Sender<Post>>>,

@@ -80,16 +80,22 @@ pub struct Asked {
     pub answer: oneshot::Sender<Post>,
 }
 
-/// Hands requests to the simulation, which serves them with the manifest's core routes.
-pub struct Switchboard(pub mpsc::UnboundedSender<Asked>);
+/// Answers a request with the canned reply on its subject, or else hands it to the simulation's core routes.
+pub struct Switchboard {
+    pub replies: Vec<Post>,
+    pub routes: mpsc::UnboundedSender<Asked>,
+}
 
 #[async_trait]
 impl Requests for Switchboard {
     async fn send(&self, request: Post, timeout: Duration) -> Result<Post, CallError> {
         output::check_size(&request, MAX_PAYLOAD).map_err(CallError::invalid)?;
+        if let Some(reply) = self.replies.iter().find(|reply| reply.subject == request.subject) {
+            return Ok(reply.clone());
+        }
         let ((answer, answered), subject) = (oneshot::channel(), quoted(&request.subject));
         let unheard = || CallError::unavailable(format!("{subject}: nothing is listening"));
-        self.0.send(Asked { request, answer }).map_err(|_| unheard())?;
+        self.routes.send(Asked { request, answer }).map_err(|_| unheard())?;
         let answered = tokio::time::timeout(timeout, answered).await;
         answered.map_err(|_| CallError::timeout(format!("{subject}: no answer came in time")))?.map_err(|_| unheard())
     }

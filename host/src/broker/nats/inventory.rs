@@ -111,7 +111,10 @@ impl Nats {
         }
         let mut waiting = Vec::new();
         let mut note = |what: &str, result: Result<(), PlaceError>| match result {
-            Err(PlaceError::Waits(why) | PlaceError::StandsDown(why)) => Ok(waiting.push((what.to_owned(), why))),
+            Err(PlaceError::Waits(why) | PlaceError::StandsDown(why)) => {
+                waiting.push((what.to_owned(), why));
+                Ok(())
+            }
             Err(PlaceError::Refused(why)) => Err(PlaceError::Refused(format!("{what}: {why}"))),
             other => other,
         };

@@ -9,6 +9,7 @@ use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use sandpost_core::manifest;
 
+const DEFAULT_INBOX: &str = "_INBOX";
 const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 
 #[derive(Debug, thiserror::Error)]
@@ -81,12 +82,27 @@ impl Settings {
                 .inbox_prefix
                 .clone()
                 .or_else(|| variable("NATS_INBOX_PREFIX"))
-                .unwrap_or_else(|| "_INBOX".into()),
+                .unwrap_or_else(|| DEFAULT_INBOX.into()),
             domain: table.domain.clone().map(|name| name.0).or_else(|| variable("NATS_JS_DOMAIN")),
             replicas: table.replicas.map(u32::from),
             provision: table.provision.unwrap_or(true),
         };
         settings.options().map(|_| settings)
+    }
+
+    /// For a server of our own, to which nothing in the manifest or the environment applies.
+    pub fn private(url: &str) -> Result<Self, SettingsError> {
+        let ((servers, login), (authority, identity, domain, replicas)) = (parse_urls(url)?, Default::default());
+        Ok(Self {
+            servers,
+            login,
+            authority,
+            identity,
+            inbox_prefix: DEFAULT_INBOX.into(),
+            domain,
+            replicas,
+            provision: true,
+        })
     }
 
     /// The servers without their credentials, fit for a log.

@@ -1,0 +1,37 @@
+//! `sandpost dev`: a private server, plugins rebuilt on save, and each event's journey printed.
+
+mod journey;
+mod rebuild;
+mod server;
+
+use std::rc::Rc;
+
+use tokio::signal::unix::SignalKind;
+
+use super::{Project, Succeeded, run::Run};
+use crate::broker::nats::Settings;
+
+#[derive(clap::Args)]
+pub struct Dev {
+    #[command(flatten)]
+    run: Run,
+}
+
+impl Dev {
+    pub async fn run(mut self, project: &Project) -> anyhow::Result<Succeeded> {
+        let (file, manifest) = project.open()?;
+        // Code that is being written must never meet a real server by accident, so only `--nats` can name one.
+        let (settings, _server) = match project.nats {
+            Some(_) => (project.settings(&file, &manifest)?, None),
+            None => {
+                let server = server::Private::start(project).await?;
+                (Settings::private(&server.url)?, Some(server))
+            }
+        };
+        let _rebuilding = crate::own_task(rebuild::on_save(file.folder().join(&manifest.plugins_folder))?);
+        self.run.admin.get_or_insert_with(|| "127.0.0.1:0".into());
+        // A closed terminal must take the server with it.
+        let signals = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+        self.run.serve(file, manifest, settings, Rc::new(journey::Printer), &signals).await
+    }
+}

@@ -1,0 +1,58 @@
+//! Builds every plugin's source once, and again whenever it is saved. The host reloads what lands.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use notify::{RecursiveMode, Watcher};
+use tokio::sync::mpsc;
+
+use crate::{
+    cli::style::{BAD, GOOD},
+    toolchain::{self, Source},
+};
+
+/// An editor's save is several writes.
+const QUIET: Duration = Duration::from_millis(100);
+
+pub fn on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {
+    std::fs::create_dir_all(&plugins).with_context(|| format!("cannot create {}", plugins.display()))?;
+    let (plugins, (saving, mut saved)) = (plugins.canonicalize()?, mpsc::unbounded_channel());
+
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        let paths = event.into_iter().filter(|event| !event.kind.is_access()).flat_map(|event| event.paths);
+        paths.filter(|path| !toolchain::is_build_output(path)).for_each(|path| _ = saving.send(path));
+    })?;
+    watcher.watch(&plugins, RecursiveMode::Recursive).with_context(|| format!("cannot watch {}", plugins.display()))?;
+    Ok(async move {
+        let _watching = watcher;
+        build(&plugins, |_| true).await;
+        while let Some(first) = saved.recv().await {
+            let mut paths = vec![first];
+            while let Ok(Some(next)) = tokio::time::timeout(QUIET, saved.recv()).await {
+                paths.push(next);
+            }
+            build(&plugins, |source| paths.iter().any(|path| path.starts_with(&source.folder))).await;
+        }
+    })
+}
+
+async fn build(plugins: &std::path::Path, wanted: impl Fn(&Source) -> bool) {
+    let sources =
+        toolchain::sources(plugins).inspect_err(|error| tracing::warn!("cannot read {}: {error}", plugins.display()));
+    for source in sources.into_iter().flatten().filter(wanted) {
+        let (name, began) = (source.name.clone(), Instant::now());
+        match tokio::task::spawn_blocking(move || source.build())
+            .await
+            .map_err(anyhow::Error::from)
+            .and_then(|built| Ok(built?))
+        {
+            Ok(()) => anstream::eprintln!("{GOOD}built{GOOD:#} {name} in {:.1?}", began.elapsed()),
+            Err(error) => {
+                anstream::eprintln!("{BAD}{name} did not build{BAD:#}, so the old version, if any, runs on: {error:#}")
+            }
+        }
+    }
+}
