@@ -96,7 +96,9 @@ impl Act {
             Self::Need(key) => _ = config::get::<Value>()?.get(key).ok_or(format!("needs {key}"))?,
             Self::Reject(reason) => return Err(Failure::reject(reason)),
             Self::Panic(reason) => lose_nerve(reason),
-            Self::Spin => std::iter::repeat(()).for_each(black_box),
+            Self::Spin => loop {
+                black_box(());
+            },
             Self::Leak(bytes) => _ = black_box(vec![1u8; *bytes].leak()),
             Self::Repeat(times, act) => return (0..*times).try_fold(Value::Null, |_, _| act.run(event, posts)),
             Self::Must(act) => return act.run(event, posts).and_then(insist),

@@ -42,7 +42,10 @@ impl System {
         Ok(match self {
             Self::Stdout(text) => print(&stdout::get_stdout(), text)?.into(),
             Self::Stderr(text) => print(&stderr::get_stderr(), text)?.into(),
-            Self::SleepMs(millis) => subscribe_duration(millis * 1_000_000).block().into(),
+            Self::SleepMs(millis) => {
+                subscribe_duration(millis * 1_000_000).block();
+                Value::Null
+            }
             Self::Random(count) => get_random_bytes(*count).iter().take(16).copied().collect(),
             Self::Handles(count) => (0..*count).map(|_| subscribe_duration(0)).collect::<Vec<_>>().len().into(),
             Self::Surroundings => surroundings(),
