@@ -11,6 +11,12 @@ pub fn stored_event(stream: &str, sequence: u64, timestamp_ns: u64) -> String {
     id
 }
 
+pub fn numbered(prefix: &str, number: u64) -> String {
+    let mut id = String::with_capacity(prefix.len() + 20);
+    id.extend([prefix, itoa::Buffer::new().format(number)]);
+    id
+}
+
 /// 128 bits of a hash over `parts`, as hex: no part can smuggle text into a header, or run into the next.
 pub fn derive(parts: &[&str]) -> String {
     let mut hash = Sha256::new();

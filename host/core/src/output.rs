@@ -58,7 +58,7 @@ pub struct Checked {
     pub now: Vec<Post>,
     /// Each with its delay in milliseconds.
     pub later: Vec<(u64, Post)>,
-    pub reply: Option<Post>,
+    pub reply: Option<Box<Post>>,
 }
 
 impl Checked {
@@ -83,7 +83,7 @@ impl Origin<'_> {
             let (payload, delay_ms) = (payload.into(), delay_ms.unwrap_or(0));
             let Destination::Subject(subject) = to else {
                 let reply = self.reply(Post { subject: String::new(), headers, payload }, delay_ms)?;
-                checked.reply = checked.reply.or(reply);
+                checked.reply = checked.reply.or(reply.map(Box::new));
                 continue;
             };
             let post = self.output(Post { subject, headers, payload }, delay_ms, &mut ordinals)?;

@@ -155,10 +155,12 @@ impl<'r> Walk<'r> {
         goes_on
     }
 
-    pub fn finish(self) -> Remains {
-        if self.branch.stalled.is_empty() {
-            return Remains::default();
-        }
+    /// None if every step has succeeded.
+    pub fn finish(self) -> Option<Box<Remains>> {
+        (!self.branch.stalled.is_empty()).then(|| Box::new(self.remains()))
+    }
+
+    fn remains(self) -> Remains {
         let mut branch = self.into_branch();
         if !branch.owed.is_empty() {
             // Later steps wait for all of this stage, so it stays together in one record.
@@ -219,7 +221,7 @@ mod tests {
                 }
             }
             if !walk.advance() {
-                return (ran, walk.finish());
+                return (ran, *walk.finish().unwrap_or_default());
             }
         }
     }

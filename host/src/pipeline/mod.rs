@@ -85,17 +85,17 @@ pub struct Run<'a, B> {
     pub arrival: Arrival<'a>,
 }
 
-/// What one route made of the event.
+/// What one route made of the event. What is rare is boxed, here and below, since these are moved for every event.
 struct Walked<'a> {
     route: &'a Route,
-    remains: Remains,
-    reply: Option<Post>,
+    remains: Option<Box<Remains>>,
+    reply: Option<Box<Post>>,
 }
 
 struct Stepped {
     /// An interceptor answered in the handler's place.
     stopped: bool,
-    answer: Option<Post>,
+    answer: Option<Box<Post>>,
 }
 
 impl<'a, B: Broker> Run<'a, B> {
@@ -107,21 +107,23 @@ impl<'a, B: Broker> Run<'a, B> {
         let mut reply = None;
         for walked in side_by_side(walks, |(route, branch)| self.walk(route, branch)).await {
             reply = reply.or(walked.reply);
-            waiting.extend(walked.remains.waiting);
-            doomed.extend(walked.remains.failed.into_iter().map(|branch| self.doom_branch(walked.route, branch)));
+            if let Some(remains) = walked.remains {
+                waiting.extend(remains.waiting);
+                doomed.extend(remains.failed.into_iter().map(|branch| self.doom_branch(walked.route, branch)));
+            }
         }
         if !doomed.is_empty() {
             Box::pin(self.give_up(doomed)).await;
         } else if let Some(reply) = reply {
-            self.answer(reply).await;
+            self.answer(*reply).await;
         }
         if waiting.is_empty() { Settled::Done } else { Settled::Waits(self.job.next_round(waiting)) }
     }
 
     /// Runs a route's stages in order, as far as they succeed.
-    async fn walk(&self, route: &'a Route, resumed: Option<Branch>) -> Walked<'a> {
+    async fn walk(&self, route: &'a Route, resumed: Option<Box<Branch>>) -> Walked<'a> {
         let now_ms = if resumed.is_some() { self.pipeline.clock.now_ms() } else { 0 };
-        let (mut walk, mut reply) = (Walk::new(route, resumed), None);
+        let (mut walk, mut reply) = (Walk::new(route, resumed.map(|branch| *branch)), None);
         loop {
             let (stage, due) = (&route.stages()[walk.stage()], walk.due(now_ms).collect());
             let run =
@@ -137,7 +139,7 @@ impl<'a, B: Broker> Run<'a, B> {
             }
             if !walk.advance() {
                 let remains = walk.finish();
-                self.stats(route).succeeded.add((remains == Remains::default()).into());
+                self.stats(route).succeeded.add(remains.is_none().into());
                 return Walked { route, remains, reply };
             }
         }
@@ -166,7 +168,7 @@ impl<'a, B: Broker> Run<'a, B> {
         event: &Event,
         messages: Vec<Message>,
         trace: &[Header],
-    ) -> Result<Option<Post>, Box<Failure>> {
+    ) -> Result<Option<Box<Post>>, Box<Failure>> {
         let outputs = self.check(route, step, event, messages, trace)?;
         let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
         self.pipeline.broker.post(outputs.now, self.assurance()).await?;

@@ -19,7 +19,7 @@ const LOOK_AGAIN_AT_MOST_MS: u64 = 15_000;
 
 #[derive(Default)]
 pub struct Plan<'a> {
-    pub walks: Vec<(&'a Route, Option<Branch>)>,
+    pub walks: Vec<(&'a Route, Option<Box<Branch>>)>,
     pub waiting: Vec<Branch>,
     pub doomed: Vec<Doomed<'a>>,
 }
@@ -88,7 +88,7 @@ impl<'a, B: Broker> Run<'a, B> {
             let later_ms = match self.subscription.route.find(&branch.route).filter(|route| branch.fits(route)) {
                 _ if due_ms > now_ms => due_ms,
                 Some(route) if self.snapshot.routes[route.index].lacks.is_none() => {
-                    plan.walks.push((route, Some(branch.clone())));
+                    plan.walks.push((route, Some(Box::new(branch.clone()))));
                     continue;
                 }
                 Some(_) => look_again_at(due_ms, now_ms),

@@ -3,7 +3,7 @@
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use futures_util::stream;
-use sandpost_core::{event::Event, facts::Parsed, job::Job};
+use sandpost_core::{event::Event, facts::Parsed, ids, job::Job};
 use tokio::sync::mpsc;
 
 use super::{
@@ -98,7 +98,7 @@ impl Intake {
         queue.count.update(|count| count + 1);
         queue.bytes.update(|held| held + bytes);
         self.serial += 1;
-        let id = [&self.prefix, itoa::Buffer::new().format(self.serial)].concat();
+        let id = ids::numbered(&self.prefix, self.serial);
         let nested = queue.station.caller.nested_for(&message, view.snapshot.manifest.max_hops);
         let event = Event::arriving(message, id, self.host.pipeline.clock.now_ms(), None);
         let line = if nested.is_some() { &self.reentrant } else { &self.ordinary };

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
+use futures_util::{Stream, StreamExt, future::MaybeDone, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 
 use crate::sandbox::Gate;
@@ -26,27 +26,35 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
     mut work: impl FnMut(S::Item) -> F,
 ) {
     let (mut source, mut running, mut ended) = (pin!(source), FuturesUnordered::new(), false);
-    let turn = |cx: &mut std::task::Context<'_>| {
+    let mut spare = Box::pin(MaybeDone::Gone);
+    let mut turn = |cx: &mut std::task::Context<'_>| {
         let began = Instant::now();
         for round in 1.. {
             if round % CLOCK_EVERY == 0 && began.elapsed() > TURN {
                 return Poll::Ready(false);
             }
-            if running.poll_next_unpin(cx) == Poll::Ready(Some(())) {
+            if !running.is_empty() && matches!(running.poll_next_unpin(cx), Poll::Ready(Some(_))) {
                 continue;
             }
             if ended || running.len() >= MOST_RUNNING || gate.is_some_and(|gate| !gate.has_room(cx)) {
                 break;
             }
             match source.poll_next_unpin(cx) {
-                Poll::Ready(Some(item)) => running.push(work(item)),
+                // Work that never waits, as on a core route, is done in one place without joining the set.
+                Poll::Ready(Some(item)) if running.is_empty() => {
+                    spare.set(MaybeDone::Future(work(item)));
+                    if spare.as_mut().poll(cx).is_pending() {
+                        running.push(std::mem::replace(&mut spare, Box::pin(MaybeDone::Gone)));
+                    }
+                }
+                Poll::Ready(Some(item)) => running.push(Box::pin(MaybeDone::Future(work(item)))),
                 Poll::Ready(None) => ended = true,
                 Poll::Pending => break,
             }
         }
         if ended && running.is_empty() { Poll::Ready(true) } else { Poll::Pending }
     };
-    let mut turn = turn;
+
     while !poll_fn(&mut turn).await {
         // Unlike waking ourselves, this lets the runtime look at its sockets first.
         tokio::task::yield_now().await;

@@ -20,7 +20,8 @@ use crate::{
 /// Long enough for a removed route's last pull to have ended.
 const AFTER_A_RELOAD: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
-const RELEASE_IDLE_EVERY: Duration = Duration::from_secs(15);
+const LEASE_WAIT: Duration = Duration::from_secs(8);
+const RELEASE_IDLE_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn summarise_logs() {
     loop {
@@ -99,7 +100,9 @@ async fn clear_stray_shelves(host: &Host, manifest: &Manifest) -> Result<(), Pla
         if manifest.subscriptions.iter().any(|route| route.consumer == *consumer && route.order_by.is_some()) {
             continue;
         }
-        let Some(mut lease) = nats.try_lease(consumer).await? else { continue };
+        // This host may be just letting go of it. If another has it, the route is still ordered there.
+        let Ok(lease) = tokio::time::timeout(LEASE_WAIT, nats.wait_for_lease(consumer)).await else { continue };
+        let mut lease = lease?;
         nats.place_retries(consumer).await?;
         let clearing = async {
             let shelf = Shelf { nats, consumer };

@@ -34,7 +34,7 @@ impl Witness for Recorder {
                     outputs
                         .now
                         .iter()
-                        .chain(&outputs.reply)
+                        .chain(outputs.reply.as_deref())
                         .map(|post| (0, post.clone()))
                         .chain(outputs.later.iter().cloned()),
                 );

@@ -10,6 +10,7 @@ use super::{
     Nats, PlaceError,
     api::{self, Api, ApiError, absent_if, code},
     link::{LinkError, PATIENCE, Wants},
+    outbox::Backoff,
 };
 
 /// How long the server keeps a lease.
@@ -26,6 +27,16 @@ pub struct Lease {
 }
 
 impl Nats {
+    pub async fn wait_for_lease(&self, name: &str) -> Result<Lease, PlaceError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.try_lease(name).await? {
+                Some(lease) => return Ok(lease),
+                None => backoff.pause().await,
+            }
+        }
+    }
+
     /// None if another holds it.
     pub async fn try_lease(&self, name: &str) -> Result<Option<Lease>, PlaceError> {
         self.provide_leases().await?;

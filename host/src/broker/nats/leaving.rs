@@ -7,7 +7,6 @@ use sandpost_core::{manifest::Manifest, route::Subscription, subject::Pattern};
 use super::{
     Nats, PlaceError, Placement,
     api::{ConsumerInfo, StreamInfo},
-    outbox::Backoff,
 };
 
 fn captures(stream: &StreamInfo, subject: &Pattern) -> bool {
@@ -53,13 +52,7 @@ impl Nats {
 
     /// Another host may have got there first, and the consumer of that name is then the new one.
     pub(super) async fn delete_unless_replaced(&self, old: &ConsumerInfo) -> Result<(), PlaceError> {
-        let (subject, mut backoff) = (format!("move.{}", old.name), Backoff::default());
-        let lease = loop {
-            match self.try_lease(&subject).await? {
-                Some(lease) => break lease,
-                None => backoff.pause().await,
-            }
-        };
+        let lease = self.wait_for_lease(&format!("move.{}", old.name)).await?;
         if self.api.consumer(&old.stream_name, &old.name).await?.is_some_and(|now| now.config == old.config) {
             self.api.delete_consumer(&old.stream_name, &old.name).await?;
         }

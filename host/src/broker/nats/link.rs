@@ -9,7 +9,7 @@ use std::{
 use async_nats::{Client, Event, Message, ServerError, StatusCode, Subject, Subscriber, connection::State};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
-use sandpost_core::{event::Post, text::quoted};
+use sandpost_core::{event::Post, ids, text::quoted};
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -212,7 +212,7 @@ impl Link {
         waiters.next_token += 1;
         let token = waiters.next_token;
         waiters.by_token.insert(token, Waiter { subject, wants, answer });
-        (Awaited { state: &self.state, token, receiver }, [&self.inbox, itoa::Buffer::new().format(token)].concat())
+        (Awaited { state: &self.state, token, receiver }, ids::numbered(&self.inbox, token))
     }
 }
 

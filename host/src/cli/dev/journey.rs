@@ -44,7 +44,7 @@ fn print(out: &mut impl Write, event: &Event, moment: Moment<'_>) -> io::Result<
             let now = outputs.now.iter().map(|post| (format!("posts {}", post.subject), post));
             let later =
                 outputs.later.iter().map(|(delay_ms, post)| (format!("posts {} in {delay_ms} ms", post.subject), post));
-            let mut all = now.chain(later).chain(outputs.reply.iter().map(|post| ("replies".to_owned(), post)));
+            let mut all = now.chain(later).chain(outputs.reply.as_deref().map(|post| ("replies".to_owned(), post)));
             all.try_for_each(|(what, post)| writeln!(out, "{who}   {GOOD}{what}{GOOD:#} {}", excerpt(post)))
         }
         Moment::Retrying { failure, wait_ms, .. } => {
