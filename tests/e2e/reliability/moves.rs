@@ -89,9 +89,7 @@ async fn a_host_with_the_old_subject_stands_down_instead_of_changing_it_back() {
 }
 
 fn turned(delivery: &str) -> String {
-    format!(
-        "route.turned = {{ subject = 'ask', handler = 'errand', emits = ['out.>'], concurrency = 2, delivery = '{delivery}' }}"
-    )
+    format!("route.turned = {{ subject = 'ask', handler = 'errand', emits = ['out.>'], delivery = '{delivery}' }}")
 }
 
 #[tokio::test]

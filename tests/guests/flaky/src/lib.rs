@@ -9,34 +9,24 @@ use serde::Deserialize;
 static CALLS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Deserialize)]
-struct Trial {
+struct Trial<'a> {
     number: usize,
-    fate: Fate,
-}
-
-#[derive(Deserialize)]
-enum Fate {
-    Passes,
-    FailsTwice,
-    TrapsOnce,
-    AsksToWait,
-    Delays,
-    Doomed,
-    Fickle,
+    /// The name of one of the suite's fates. Any other passes.
+    fate: &'a str,
 }
 
 #[handler]
-fn fare(trial: Trial, event: &Event) -> Result<Vec<Message>> {
+fn fare(trial: Trial<'_>, event: &Event) -> Result<Vec<Message>> {
     // What differs between two runs of one event, even with the same attempt number.
     let call = CALLS.fetch_add(1, Ordering::Relaxed);
     let payload = json!({"number": trial.number, "call": call});
     let output = Message::json(event.subject.replace("in.", "out."), &payload)?;
     match (trial.fate, event.attempt) {
-        (Fate::FailsTwice, ..=2) | (Fate::Doomed, _) => Err(Failure::retry("as planned")),
-        (Fate::TrapsOnce, 1) => panic!("as planned"),
-        (Fate::AsksToWait, 1) => Err(Failure::retry_after(Duration::from_millis(20), "as planned")),
-        (Fate::Fickle, _) if call.is_multiple_of(2) => Err(Failure::reject("as it happened")),
-        (Fate::Delays, _) => Ok(vec![output.with_delay(Duration::from_millis(50))]),
+        ("FailsTwice", ..=2) | ("Doomed", _) => Err(Failure::retry("as planned")),
+        ("TrapsOnce", 1) => panic!("as planned"),
+        ("AsksToWait", 1) => Err(Failure::retry_after(Duration::from_millis(20), "as planned")),
+        ("Fickle", _) if call.is_multiple_of(2) => Err(Failure::reject("as it happened")),
+        ("Delays", _) => Ok(vec![output.with_delay(Duration::from_millis(50))]),
         // This moves the output to another place in the list.
         _ if call.is_multiple_of(7) => Ok(vec![Message::json("out.aside", &payload)?, output]),
         _ => Ok(vec![output]),
