@@ -21,7 +21,7 @@ pub const ALL: &[SetUp] = &[python::set_up, javascript::set_up, go::set_up, c::s
 pub const OF_EXAMPLES: &[SetUp] = &[python::set_up, javascript::set_up];
 
 const CONFORMANCE: &str = "tests/conformance";
-const SOURCES: [&str; 4] = ["guest-sdk", "plugins", CONFORMANCE, "host/templates"];
+const SOURCES: [&str; 5] = ["guest-sdk", "plugins", "examples", CONFORMANCE, "host/templates"];
 
 pub struct Languages<'a> {
     layout: &'a Layout,
@@ -76,7 +76,9 @@ impl<'a> Languages<'a> {
             mypy.args(["--strict", "--follow-imports=silent", "--exclude", &format!("_runtime/{other}.py")]);
             mypy.args(["guest-sdk/python/sandpost", &format!("host/templates/python/{role}/{role}.py")]).run()?;
         }
-        Ok(())
+        let mut mypy = self.command("mypy", "");
+        mypy.env("MYPYPATH", "guest-sdk/python").arg("--cache-dir").arg(self.layout.target.join("mypy/examples"));
+        mypy.args(["--strict", "--follow-imports=silent", "examples/orders/plugins/charge/handler.py"]).run()
     }
 
     fn lint_go(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod commands;
 mod conformance;
 mod dev;
+mod example;
 mod guides;
 mod journey;
 mod workshop;

@@ -1,0 +1,4 @@
+package main
+
+// It never runs: the host calls the functions that were registered by init.
+func main() {}

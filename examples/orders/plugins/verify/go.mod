@@ -1,0 +1,8 @@
+module plugins/verify
+
+go 1.24
+
+require sandpost v0.0.0
+
+// `sandpost build` keeps this copy of the SDK up to date.
+replace sandpost => ../.sandpost/go
