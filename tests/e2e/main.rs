@@ -31,4 +31,5 @@ mod startup;
 mod steps;
 mod subjects;
 mod trials;
+mod typed_files;
 mod watching;
