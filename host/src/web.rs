@@ -40,8 +40,12 @@ fn describe(error: reqwest::Error) -> CallError {
         return CallError::timeout("the HTTP call timed out");
     }
     // A URL may hold a secret in a form that redaction does not know.
+    let origin = error.url().map(|url| format!("cannot reach {}", url.origin().ascii_serialization()));
     let error = error.without_url();
     let causes: Vec<_> =
         std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).map(ToString::to_string).collect();
+    if let (Some(origin), Some(root), true) = (origin, causes.last(), error.is_connect()) {
+        return CallError::unavailable(format!("{origin}: {root}"));
+    }
     if error.is_builder() { CallError::invalid(causes.join(": ")) } else { CallError::unavailable(causes.join(": ")) }
 }

@@ -23,10 +23,19 @@ pub struct Verdict<'r> {
     pub steps: Vec<Vec<&'r str>>,
 }
 
+const FAILS: &str = "goes to the failed queue";
+
+impl Verdict<'_> {
+    /// Whether the route handles the event or fails it.
+    pub fn decides(&self) -> bool {
+        self.reason.as_ref().is_none_or(|reason| reason.starts_with(FAILS))
+    }
+}
+
 /// The matcher itself gives the verdicts; only the reasons are worked out here.
 pub fn explain<'r>(subscription: &'r Subscription, event: &Event) -> Vec<Verdict<'r>> {
     let (top, facts) = (&subscription.route, Facts::new(event, &subscription.reads));
-    let keyless = subscription.order_key(&facts).err().map(|why| format!("goes to the failed queue: {why}"));
+    let keyless = subscription.order_key(&facts).err().map(|why| format!("{FAILS}: {why}"));
     let delivered = top.subject.matches(&event.subject) && keyless.is_none();
     let taken = if delivered { Matches::find(top, &facts).leaves } else { Vec::new() };
     let mut verdicts = Vec::new();
@@ -77,5 +86,5 @@ fn obstacle(route: &Route, facts: &Facts<'_>) -> Option<String> {
     if !route.subject.matches(facts.subject()) {
         return Some(format!("the subject is not in `{}`", route.subject));
     }
-    conditions().unwrap_or_else(|why| Some(format!("goes to the failed queue: {why}")))
+    conditions().unwrap_or_else(|why| Some(format!("{FAILS}: {why}")))
 }

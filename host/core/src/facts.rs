@@ -20,7 +20,7 @@ use serde_json::Value as Json;
 use crate::{
     event::Event,
     expression::{Expression, FUNCTIONS, Reads},
-    text::{cut, quoted},
+    text::quoted,
 };
 
 type Boxed = Box<dyn Val>;
@@ -85,7 +85,7 @@ impl<'a> Facts<'a> {
             Err(error) => match self.data.get() {
                 Some(Err(why)) if expression.variables.contains(&"data") => Err(why.clone()),
                 _ if is_missing_field(&error) => Ok(None),
-                _ => Err(format!("{} failed: {}", quoted(&expression.source), cut(&error.to_string(), 300))),
+                _ => Err(format!("{} failed: {}", quoted(&expression.source), without_values(&error))),
             },
         }
     }
@@ -129,6 +129,23 @@ fn is_missing_field(error: &ExecutionError) -> bool {
         // A field of something that has none, such as null.
         ExecutionError::NoSuchOverload(overload) => matches!(overload.function(), "_._" | "_[_]"),
         _ => false,
+    }
+}
+
+/// The interpreter's own messages quote the values, which come from the payload and must stay out of the log.
+fn without_values(error: &ExecutionError) -> String {
+    match error {
+        ExecutionError::NoSuchOverload(_) | ExecutionError::IterationBudgetExceeded { .. } => error.to_string(),
+        ExecutionError::ValuesNotComparable(left, right) => {
+            format!("cannot compare a {} with a {}", left.type_of(), right.type_of())
+        }
+        ExecutionError::UnsupportedBinaryOperator(operator, left, right) => {
+            format!("cannot {operator} a {} and a {}", left.type_of(), right.type_of())
+        }
+        ExecutionError::FunctionError { function, .. } => format!("`{function}` cannot take that value"),
+        ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => "division by zero".into(),
+        ExecutionError::Overflow(..) => "a number overflows".into(),
+        _ => "a value is of the wrong type".into(),
     }
 }
 
@@ -230,6 +247,13 @@ mod tests {
             assert!(holds("data.a == 1", payload).unwrap_err().contains("not JSON"));
             assert_eq!(holds("subject == 'x' && data.a == 1", payload), Ok(false));
         }
-        assert!(holds("data.a > 1", r#"{"a":"text"}"#).unwrap_err().contains("failed"));
+    }
+
+    #[test]
+    fn an_error_does_not_quote_the_payload() {
+        for source in ["data.a > 1", "data.a * 2 > 1", "int(data.a) > 1"] {
+            let error = holds(source, r#"{"a":"card-4111"}"#).unwrap_err();
+            assert!(!error.contains("4111") && error.contains("failed"), "{source}: {error}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::text::quoted;
+use crate::text::{CURLY_QUOTES, quoted};
 
 /// Well inside the server's 4 KiB protocol line, which also holds a reply subject.
 pub const MAX_SUBJECT_BYTES: usize = 1024;
@@ -21,6 +21,8 @@ pub enum SubjectError {
     TailNotLast(String),
     #[error("in {0}, a wildcard must be a whole token, as in `orders.*`")]
     PartialWildcard(String),
+    #[error("{0} begins with a curly quote, which would be part of the subject")]
+    CurlyQuote(String),
 }
 
 /// Checks that a message can be published to `subject`.
@@ -161,6 +163,9 @@ impl FromStr for Pattern {
         check_tokens(text)?;
         if text.split('.').any(|token| token.len() > 1 && token.contains(['*', '>'])) {
             return Err(SubjectError::PartialWildcard(quoted(text)));
+        }
+        if text.starts_with(CURLY_QUOTES) {
+            return Err(SubjectError::CurlyQuote(quoted(text)));
         }
         if text.contains(">.") {
             return Err(SubjectError::TailNotLast(quoted(text)));

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+pub const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+
 /// Cuts `text` to at most `limit` bytes, marking the cut.
 pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
@@ -27,6 +29,17 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
 /// A short, quoted, single-line form of `text` for an error message.
 pub fn quoted(text: &str) -> String {
     format!("`{}`", one_line(&cut(text, 120)))
+}
+
+/// What to add to a syntax error in `line` if a word processor has been at it.
+pub fn typography_hint(line: &str) -> &'static str {
+    if line.contains(CURLY_QUOTES) {
+        "; the line has curly quotes, where straight ones may be needed"
+    } else if line.contains('\u{a0}') {
+        "; the line has a no-break space, where a plain one may be needed"
+    } else {
+        ""
+    }
 }
 
 /// The choice that `typed` was most likely meant to be.

@@ -54,6 +54,7 @@ struct Totals {
     changed: usize,
     new_failures: usize,
     fixed: usize,
+    not_compared: usize,
     fuel_before: u64,
     fuel_after: u64,
     called_out: usize,
@@ -165,6 +166,7 @@ impl Comparing<'_> {
             Change::Same => (&mut totals.same, DIM, "same"),
             Change::Changed => (&mut totals.changed, WARY, "changed"),
             Change::NewFailure => (&mut totals.new_failures, BAD, "new failure"),
+            Change::NotCompared => (&mut totals.not_compared, WARY, "not compared"),
             Change::Fixed => (&mut totals.fixed, GOOD, "fixed"),
         };
         *tally += 1;
@@ -183,8 +185,18 @@ impl Comparing<'_> {
     }
 
     fn conclude(self) -> anyhow::Result<Succeeded> {
-        let Totals { events, same, changed, new_failures, fixed, fuel_before, fuel_after, called_out, bad_lines } =
-            self.totals;
+        let Totals {
+            events,
+            same,
+            changed,
+            new_failures,
+            fixed,
+            not_compared,
+            fuel_before,
+            fuel_after,
+            called_out,
+            bad_lines,
+        } = self.totals;
         if events == 0 {
             let hint = "the host's own stream keeps only what is still owed, and a core route has none; try --failed or --file";
             let from_streams = self.command.file.is_none() && !self.command.failed;
@@ -211,9 +223,13 @@ impl Comparing<'_> {
             );
             writeln!(out, "fuel per event: {before} → {after} ({:+.1}%)", 100.0 * rise)?;
             if called_out > 0 {
-                writeln!(out, "{} tried an HTTP call or a request, which fails here", count(called_out, "event"))?;
+                writeln!(
+                    out,
+                    "{} tried an HTTP call or a request, which fails here; {not_compared} could not be compared",
+                    count(called_out, "event")
+                )?;
             }
         }
-        Ok(Succeeded(changed + new_failures + bad_lines == 0))
+        Ok(Succeeded(changed + new_failures + not_compared + bad_lines == 0))
     }
 }

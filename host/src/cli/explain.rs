@@ -24,15 +24,20 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
-        let ((_, manifest), event) = (project.open()?, Event::arriving(self.message.read()?, String::new(), 0, None));
-        let verdicts: Vec<_> =
+        let ((_, manifest), event) =
+            (project.open_without_config()?, Event::arriving(self.message.read()?, String::new(), 0, None));
+        let mut verdicts: Vec<_> =
             manifest.subscriptions.iter().flat_map(|subscription| explain(subscription, &event)).collect();
+        verdicts
+            .iter_mut()
+            .flat_map(|verdict| &mut verdict.reason)
+            .for_each(|reason| *reason = manifest.secrets.redact(reason).into_owned());
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         let width = verdicts.iter().map(|verdict| verdict.route.len()).max().unwrap_or(0);
         for verdict in &verdicts {
             if self.output.json { output::json_line(&mut out, verdict)? } else { print(&mut out, verdict, width)? }
         }
-        if !self.output.json && !verdicts.iter().any(|verdict| verdict.matches) {
+        if !self.output.json && !verdicts.iter().any(Verdict::decides) {
             writeln!(out, "\nNo route takes this event.")?;
         }
         out.flush()?;

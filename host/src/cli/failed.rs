@@ -1,6 +1,6 @@
 //! `sandpost failed`: look at, retry or drop the events that have failed for good.
 
-use std::{io::Write, time::Duration};
+use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use anyhow::{Context, bail};
 use futures_util::future::{join_all, try_join_all};
@@ -10,7 +10,7 @@ use sandpost_core::{
     manifest::Manifest,
     names::Queue,
     record::Record,
-    text::{cut, one_line},
+    text::{cut, nearest, one_line},
 };
 use serde::Serialize;
 
@@ -101,8 +101,7 @@ pub struct Filter {
 
 impl Filter {
     async fn select(&self, nats: &Nats) -> anyhow::Result<Vec<FailedEntry>> {
-        let (ids, now_ms): (std::collections::BTreeSet<_>, _) =
-            (self.ids.iter().chain(&self.id).collect(), Clock::system().now_ms());
+        let (ids, now_ms): (BTreeSet<_>, _) = (self.ids.iter().chain(&self.id).collect(), Clock::system().now_ms());
         let in_route = |entry: &FailedEntry, route: &str| {
             entry.route.strip_prefix(route).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
@@ -114,9 +113,12 @@ impl Filter {
                 && self.newer_than.is_none_or(|most| age <= most)
         };
         let entries = nats.failed_entries(wanted).await?;
-        if let Some(id) =
-            ids.iter().find(|id| !entries.iter().any(|entry| entry.event_id == ***id || entry.id.to_string() == ***id))
-        {
+        let found: BTreeSet<_> = entries
+            .iter()
+            .filter(|_| !ids.is_empty())
+            .flat_map(|it| [it.event_id.clone(), it.id.to_string()])
+            .collect();
+        if let Some(id) = ids.iter().find(|id| !found.contains(**id)) {
             bail!("there is no failed entry `{id}`; `sandpost failed list` shows those there are");
         }
         Ok(entries)
@@ -131,6 +133,14 @@ impl Failed {
         | Self::Retry { filter, output }
         | Self::Drop { filter, output, .. }) = &self;
         let entries = filter.select(&nats).await?;
+        let routes = || manifest.routes().map(|route| route.path.as_str());
+        // A route that has been removed can still have entries.
+        if let Some(route) =
+            filter.route.as_ref().filter(|route| entries.is_empty() && !routes().any(|known| known == *route))
+        {
+            let guess = nearest(route, routes()).map(|guess| format!("; did you mean `{guess}`?"));
+            bail!("there is no route `{route}`{}", guess.unwrap_or_default());
+        }
         match self {
             Self::List { .. } => list(&entries, output.json)?,
             Self::Show { as_test, .. } => {
@@ -229,6 +239,7 @@ fn show_as_test(entry: &FailedEntry, record: &Record) -> anyhow::Result<()> {
     let (name, mut message) = (format!("{} handles {}", entry.route, entry.event_id), record.job.event.to_post());
     // One that could not be delivered cannot be posted by a case either.
     message.headers.retain(|header| header.check_syntax().is_ok());
+    eprintln!("entry {} is printed whole; look for credentials and personal data before you commit it", entry.id);
     Ok(writeln!(
         std::io::stdout(),
         "# It failed with: {}\n{}",

@@ -47,7 +47,8 @@ fn parse(text: &str) -> Result<Post, String> {
     let line: Line = serde_json::from_str(text).map_err(|error| {
         let why =
             sandpost_core::text::one_line(&error.to_string().replace(" at line 1 column", " at column")).into_owned();
-        format!("{why}; a line looks like {{\"subject\": \"orders.created\", \"data\": {{…}}}}")
+        let hint = if error.is_syntax() { sandpost_core::text::typography_hint(text) } else { "" };
+        format!("{why}{hint}; a line looks like {{\"subject\": \"orders.created\", \"data\": {{…}}}}")
     })?;
     let post = Post::try_from(line)?;
     check_size(&post, MAX_PAYLOAD).map_err(|error| error.to_string())?;

@@ -65,8 +65,8 @@ pub fn diff(out: &mut impl Write, text: &str) -> io::Result<()> {
 
 pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        // Whoever was reading has seen enough.
-        return ExitCode::SUCCESS;
+        // Whoever was reading has seen enough, but the job is unfinished. This is the status that SIGPIPE would give.
+        return ExitCode::from(141);
     }
     match error.downcast_ref::<BadToml>() {
         _ if format == logs::Format::Json => tracing::error!("{error:#}"),

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{File, TryLockError},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,6 +9,7 @@ use std::{
 use anyhow::bail;
 use sandpost_core::{manifest::Manifest, names::Names};
 
+use super::dev::note::Note;
 use crate::{
     broker::nats::{Nats, Settings},
     clock::Clock,
@@ -35,6 +35,11 @@ impl Project {
         Ok(ManifestFile::open(&self.manifest).map_err(|bad| bad.file)?)
     }
 
+    /// For a command that runs no plugin, and so should not need the plugins' secrets.
+    pub fn open_without_config(&self) -> anyhow::Result<(ManifestFile, Manifest)> {
+        Ok(ManifestFile::open_with(&self.manifest, false).map_err(|bad| bad.file)?)
+    }
+
     pub fn settings(&self, file: &ManifestFile, manifest: &Manifest) -> anyhow::Result<Settings> {
         Ok(Settings::new(&manifest.nats, file.folder(), self.nats.as_deref())?)
     }
@@ -58,8 +63,8 @@ impl Project {
     }
 
     async fn connect_with(&self, adjust: impl FnOnce(&mut Settings)) -> anyhow::Result<(Nats, Manifest)> {
-        let (file, manifest) = self.open()?;
-        let mut settings = match self.dev_server() {
+        let (file, manifest) = self.open_without_config()?;
+        let mut settings = match if self.nats.is_none() { Note::read(&self.dev_note())? } else { None } {
             Some(url) => {
                 eprintln!("using the server of `sandpost dev`, at {url}");
                 Settings::private(&url)?
@@ -70,14 +75,8 @@ impl Project {
         Ok((Nats::connect_now(manifest.names.clone(), settings).await?, manifest))
     }
 
-    /// The file in which `dev` notes its server's address. It is locked for as long as that runs.
     pub fn dev_note(&self) -> PathBuf {
-        self.manifest.with_file_name(".sandpost-dev")
-    }
-
-    fn dev_server(&self) -> Option<String> {
-        let note = File::open(self.dev_note()).ok().filter(|_| self.nats.is_none())?;
-        matches!(note.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| std::io::read_to_string(note).ok())?
+        self.manifest.with_file_name(".sandpost").join("dev-server")
     }
 
     /// Loads the manifest and its plugins, for a run with no server.

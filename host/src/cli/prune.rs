@@ -29,10 +29,17 @@ impl Prune {
         if !going.is_empty() && !output::confirm(&format!("Remove {consumers}{loss}?"), self.yes)? {
             return Ok(Succeeded(false));
         }
+        // Someone may have taken minutes to answer, and a host may have started meanwhile.
+        let now = if self.yes || going.is_empty() { None } else { Some(nats.unused(&manifest).await?) };
+        let now = now.as_deref().unwrap_or(&unused);
+        let was_shown =
+            |it: &&Unused| going.iter().any(|shown| (&shown.stream, &shown.consumer) == (&it.stream, &it.consumer));
+        let going: Vec<_> = now.iter().filter(|it| reason_to_keep(it).is_none()).filter(was_shown).collect();
         for unused in &going {
             nats.remove_unused(unused).await?;
         }
-        nats.release_unused_subjects(&manifest).await?;
+        nats.release_unused_subjects(&manifest, now).await?;
+        let consumers = count(going.len(), "consumer");
         if !self.output.json {
             writeln!(
                 std::io::stdout(),
@@ -62,7 +69,7 @@ impl Prune {
 
 fn reason_to_keep(unused: &Unused) -> Option<&'static str> {
     if unused.in_use {
-        Some("keep: a host is reading it")
+        Some("keep: a running host uses it")
     } else {
         (unused.retries_of.is_some() && unused.owed > 0)
             .then_some("keep: a running host will move its retries to the failed queue")

@@ -61,7 +61,8 @@ impl<'a, B: Broker> Run<'a, B> {
         failure
     }
 
-    pub(super) fn doom(&self, route: Option<&'a Route>, path: &str, failure: Failure, task: Task) -> Doomed<'a> {
+    pub(super) fn doom(&self, route: Option<&'a Route>, path: &str, mut failure: Failure, task: Task) -> Doomed<'a> {
+        failure.reason = self.snapshot.manifest.secrets.redact(&failure.reason).into_owned();
         let consumer = self.subscription.consumer.clone();
         Doomed {
             route,

@@ -17,6 +17,7 @@ pub struct ManifestFile {
     /// Those named by `${file:…}`. A secret that is rotated is a change of the manifest.
     included: Vec<Watched>,
     pub text: String,
+    with_config: bool,
 }
 
 #[derive(Debug)]
@@ -28,10 +29,15 @@ pub struct BadManifest {
 
 impl ManifestFile {
     pub fn open(path: &Path) -> Result<(Self, Manifest), BadManifest> {
+        Self::open_with(path, true)
+    }
+
+    pub fn open_with(path: &Path, with_config: bool) -> Result<(Self, Manifest), BadManifest> {
         let mut file = Self {
             file: Watched::new(path.to_owned(), MAX_MANIFEST_BYTES as u64),
             included: Vec::new(),
             text: String::new(),
+            with_config,
         };
         let manifest = file.changed(false).expect("a first look always has news")?;
         Ok((file, manifest))
@@ -65,7 +71,8 @@ impl ManifestFile {
             None if included == 0 => return None,
             None => {}
         }
-        let mut surroundings = Process { folder: self.folder().to_owned(), read: Vec::new() };
+        let mut surroundings =
+            Process { folder: self.folder().to_owned(), read: Vec::new(), with_config: self.with_config };
         let parsed = Manifest::parse(&self.text, &mut surroundings);
         self.included = surroundings.read;
         Some(parsed.map_err(|refused| self.bad(refused.problems, refused.salvaged)))
@@ -79,9 +86,14 @@ impl ManifestFile {
 struct Process {
     folder: PathBuf,
     read: Vec<Watched>,
+    with_config: bool,
 }
 
 impl Surroundings for Process {
+    fn expands_config(&self) -> bool {
+        self.with_config
+    }
+
     fn variable(&mut self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }

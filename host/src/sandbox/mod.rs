@@ -15,7 +15,10 @@ mod module;
 mod plugin;
 mod state;
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, OnceLock},
+};
 
 use etcetera::BaseStrategy;
 use tokio::runtime::Runtime;
@@ -53,7 +56,8 @@ const COMPILER_NICENESS: i32 = 10;
 pub struct Sandbox {
     engine: Engine,
     linker: Linker<Guest>,
-    compilers: rayon::ThreadPool,
+    /// Set once events are flowing. Until then compiling is all there is to do, and has full priority.
+    background_compilers: OnceLock<rayon::ThreadPool>,
     workers: Workers,
     cores: usize,
     budget: Arc<Budget>,
@@ -65,11 +69,6 @@ impl Sandbox {
     pub fn new(guest_memory: usize, clock: Clock) -> Result<Arc<Self>, LoadError> {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let engine = engine()?;
-        let compilers = rayon::ThreadPoolBuilder::new()
-            .thread_name(|_| "compiler".into())
-            .start_handler(|_| lower_priority(COMPILER_NICENESS))
-            .build()
-            .map_err(wasmtime::Error::new)?;
         let workers = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(cores)
             .thread_name("guest")
@@ -81,7 +80,33 @@ impl Sandbox {
             .build()
             .map_err(wasmtime::Error::new)?;
         let (linker, budget) = (bindings::linker(&engine)?, Budget::new(guest_memory));
-        Ok(Arc::new(Self { engine, linker, compilers, workers: Workers(Some(workers)), cores, budget, clock }))
+        Ok(Arc::new(Self {
+            engine,
+            linker,
+            background_compilers: OnceLock::new(),
+            workers: Workers(Some(workers)),
+            cores,
+            budget,
+            clock,
+        }))
+    }
+
+    /// Makes all later compiling give way to events.
+    pub fn compile_in_background(&self) {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .thread_name(|_| "compiler".into())
+            .start_handler(|_| lower_priority(COMPILER_NICENESS));
+        match pool.build() {
+            Ok(pool) => _ = self.background_compilers.set(pool),
+            Err(error) => tracing::warn!("compiling will compete with events: {error}"),
+        }
+    }
+
+    fn compiling<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match self.background_compilers.get() {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
     }
 
     /// Gives back the instances that no call has needed since the last time.

@@ -37,9 +37,9 @@ pub struct Exports {
 }
 
 impl Module {
-    /// Blocks while it compiles, which it does at low priority. `hash` is that of `bytes`.
+    /// Blocks while it compiles. `hash` is that of `bytes`.
     pub fn compile(sandbox: &Sandbox, bytes: &[u8], hash: String) -> Result<Arc<Self>, LoadError> {
-        let (component, roles) = sandbox.compilers.install(|| {
+        let (component, roles) = sandbox.compiling(|| {
             let prepared = file::prepare(bytes)?;
             let component = Component::from_binary(&sandbox.engine, &prepared.component).map_err(refusal)?;
             Ok::<_, LoadError>((component, prepared.roles))

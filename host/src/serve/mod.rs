@@ -100,6 +100,7 @@ pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: 
         stop,
         tasks: TaskTracker::new(),
     });
+    host.sandbox.compile_in_background();
     host.adopt(snapshot, None);
     host.tasks.spawn_local(stored::post_delayed(host.clone()));
     host.tasks.spawn_local(upkeep::look_after_leftovers(host.clone()));
@@ -128,6 +129,7 @@ impl Host {
             && self.snapshot.borrow().plugins.iter().all(Option::is_some)
             && self.stations.borrow().values().all(|station| station.is_ready())
             && !self.nats().is_being_refused()
+            && self.nats().awaited_stream().is_none()
             && !self.stop.is_cancelled()
     }
 

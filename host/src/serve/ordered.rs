@@ -27,7 +27,6 @@ use super::{
 };
 use crate::{
     broker::nats::{Delivery, Feed, Placement, Reading, Receipt, Shelf},
-    observe::repeats,
     pipeline::{Arrival, Settled},
 };
 
@@ -58,7 +57,7 @@ pub async fn read(host: &Host, station: &Station, session: &Session<'_>) {
             }
             Ok(None) => station.set_status(host, Status::StandsBy),
             Err(error) => {
-                repeats::warn(&format!("cannot ask for the lease on `{consumer}`"), error);
+                station.set_status(host, Status::Waits(format!("cannot ask for its lease: {error}")));
                 // The leases' stream may be gone. If this fails too, the next round says so.
                 let _ = session.ending.run_until_cancelled(host.nats().refresh()).await;
             }

@@ -141,6 +141,7 @@ fn hindrances(host: &Host, report: &Report) -> Vec<String> {
         (host.stop.is_cancelled(), "the host is stopping"),
     ];
     let of_host = of_host.into_iter().filter(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
+    let of_host = of_host.chain(host.nats().awaited_stream().map(|name| format!("outputs wait for stream {name}")));
     let of_routes = report.routes.iter().filter_map(|route| {
         let why = route.why.as_deref().or((route.status == "starting").then_some("starting"))?;
         Some(format!("route {}: {why}", route.path))

@@ -77,12 +77,12 @@ async fn sweep(
         return Ok(Vec::new());
     }
     clear_stray_shelves(host, manifest).await?;
+    let mut unused = nats.unused(manifest).await?;
     // Only just after a change. Later, a subject that nobody reads may be a newer host's, which is restarting.
     if is_new {
         let _no_reload = host.reloading.read().await;
-        nats.release_unused_subjects(&host.snapshot().manifest).await?;
+        nats.release_unused_subjects(&host.snapshot().manifest, &unused).await?;
     }
-    let mut unused = nats.unused(manifest).await?;
     unused.retain(|unused| !unused.in_use);
     for it in
         unused.iter().filter(|it| it.retries_of.is_none() && reported.insert((it.stream.clone(), it.consumer.clone())))

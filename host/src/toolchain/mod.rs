@@ -37,9 +37,9 @@ pub enum Language {
 }
 
 impl Language {
-    /// Rust is known by its Cargo.toml, and the others by a file that is named after the plugin's role.
+    /// Rust is known by a Cargo.toml that makes a `cdylib`, and the others by a file that is named after the plugin's role.
     fn of(folder: &Path) -> Option<Self> {
-        if folder.join("Cargo.toml").is_file() {
+        if fs::read_to_string(folder.join("Cargo.toml")).is_ok_and(|manifest| manifest.contains("cdylib")) {
             return Some(Self::Rust);
         }
         [Self::Python, Self::Ts, Self::Js, Self::Go, Self::C].into_iter().find(|it| !it.roles(folder).is_empty())

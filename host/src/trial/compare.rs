@@ -36,6 +36,8 @@ pub enum Change {
     Changed,
     NewFailure,
     Fixed,
+    /// Both versions failed on a call to the outside, so what they would do after it is not known.
+    NotCompared,
 }
 
 #[derive(Serialize)]
@@ -103,6 +105,7 @@ pub async fn compare(plugin: &str, versions: &[Version; 2], routes: &[usize], ev
         (versions[0].try_event(plugin, routes, event).await, versions[1].try_event(plugin, routes, event).await);
     before.fuel.or(after.fuel)?;
     let change = match (before.failed, after.failed) {
+        (true, true) if before.called_out && after.called_out => Change::NotCompared,
         _ if before.text == after.text => Change::Same,
         (false, true) => Change::NewFailure,
         (true, false) => Change::Fixed,

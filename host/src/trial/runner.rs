@@ -128,11 +128,13 @@ async fn play(simulation: &Simulation<'_>, case: &Case, clock: &Clock) -> Result
         }
     }
     // An input that is meant to reach nothing is said so with `out = []`.
-    if case.out.is_some() {
+    if case.out.as_ref().is_some_and(Vec::is_empty) {
         complaints.clear();
     }
     for _ in 0..MOST_WAITS {
         if !simulation.advance(latest_ms).await {
+            let unproven = case.out.is_none() && simulation.has_unfinished_events();
+            complaints.extend(unproven.then(|| "an event is still being retried when `wait` is up".to_owned()));
             return Ok(complaints);
         }
     }

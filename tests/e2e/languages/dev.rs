@@ -36,12 +36,12 @@ async fn it_builds_serves_and_rebuilds_on_a_server_of_its_own_and_survives_a_fai
     post(r#"{"name":"Cy"}"#).await.exits(0);
     dev.wait_for_log(&["Howdy, Cy!"]).await;
 
-    let address = workshop.read(".sandpost-dev").replace("nats://", "");
+    let address = workshop.read(".sandpost/dev-server").replace("nats://", "");
     dev.signal(Signal::INT);
     assert_eq!(dev.exit_code().await, Some(0));
     sandpost_tests::until("its server to be gone", async || TcpStream::connect(&address).is_err()).await;
-    assert!(!workshop.project.path(".sandpost-dev").exists());
-    assert_eq!(real.bus().await.jetstream.query_account().await.unwrap().streams, 0);
+
+    assert_eq!(real.bus().await.request(Message::new("$JS.API.INFO", "")).await.data()["streams"], 0);
 }
 
 #[tokio::test]
@@ -51,5 +51,6 @@ async fn it_uses_a_server_that_is_named_on_its_command_line() {
     let dev = dev(&workshop, &["--nats", &server.url()]).ready().await;
     server.bus().await.publish(Message::new("greet.in", r#"{"name":"Ada"}"#)).await;
     dev.wait_for_log(&["Hello, Ada!"]).await;
+    assert!(workshop.project.sandpost(&["failed", "list"]).output().await.exits(1).stderr.contains("name the server"));
     assert!(dev.lines(&["private server"]).is_empty() && dev.lines(&["http://127.0.0.1:"]).len() == 1);
 }

@@ -2,6 +2,7 @@
 
 use std::future::ready;
 
+use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::stream::{Config, RetentionPolicy};
 use futures_util::{StreamExt, stream};
 use sandpost_tests::{Host, Message, Rig, in_time, until};
@@ -74,6 +75,23 @@ async fn on_a_work_queue_a_subject_that_would_strand_events_is_refused_and_a_wid
     stage.settled("IN").await;
     stage.reload(&host, &[ON_BOTH]).await;
     assert_visited_once_each(&stage, "IN", &["/hold", "/waited"]).await;
+}
+
+#[tokio::test]
+async fn a_manifest_that_the_server_refuses_midway_moves_no_route() {
+    let stage = Stage::new(&[ON_A]).await;
+    stage.bus.create_stream("IN", &["in.>"]).await;
+    let one_reader = Config { max_consumers: 1, ..Config::default() };
+    let full = stage.bus.create_stream_with("FULL", &["full"], one_reader).await;
+    full.create_consumer(pull::Config { durable_name: Some("other".into()), ..Default::default() }).await.unwrap();
+    let host = stage.run().await;
+
+    let added = r#"route.new = { subject = "full", handler = "errand" }"#;
+    stage.project.set_manifest(&stage.manifest(&[ON_B, added]));
+    host.wait_for_log(&["refused manifest", "route `new`"]).await;
+    assert_eq!(stage.bus.owed("IN", &format!("{CONSUMER}-next")).await, None);
+    send_to(&stage, "in.a", "/still").await;
+    assert_visited_once_each(&stage, "IN", &["/still"]).await;
 }
 
 #[tokio::test]

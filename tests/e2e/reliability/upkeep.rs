@@ -5,7 +5,7 @@ use futures_util::TryStreamExt;
 use sandpost_tests::{Message, Rig, until};
 use serde_json::json;
 
-use crate::stage::{CONSUMER, Stage};
+use crate::stage::{CONSUMER, Stage, project};
 
 const EXTRA_ROUTE: &str = r#"route.extra = { subject = "extra", handler = "errand", emits = ["out.>"] }"#;
 
@@ -38,6 +38,21 @@ async fn a_removed_route_keeps_its_events_until_prune_has_shown_it_and_been_told
     stage.sandpost(&["prune"]).output().await.exits(0);
     stage.send(json!([])).await;
     stage.reports(1).await;
+}
+
+#[tokio::test]
+async fn prune_keeps_the_consumer_of_another_hosts_route_though_it_is_not_pulling() {
+    let stage = Stage::new(&[&EXTRA_ROUTE.replace("errand", "absent")]).await;
+    stage.sandpost(&["provision"]).output().await.exits(0);
+    stage.bus.publish(Message::new("extra", "[]")).await;
+    let _newer = stage.start();
+    let is_known = async || stage.bus.client.request("$SRV.PING.shop", "".into()).await.is_ok();
+    until("the host to answer", is_known).await;
+
+    let older = project(&stage.manifest(&[]));
+    let shown = older.sandpost(&["prune", "--yes"]).on(&stage.server).output().await.exits(0).stdout;
+    assert!(shown.contains("a running host uses it"), "{shown}");
+    assert_eq!(stage.bus.owed(Rig::EVENTS, "shop-extra").await, Some(1));
 }
 
 #[tokio::test]

@@ -10,6 +10,11 @@ use crate::{secrets::Secrets, text::quoted};
 
 /// Where expansions come from.
 pub trait Surroundings {
+    /// False to leave plugins' `config` as it is written.
+    fn expands_config(&self) -> bool {
+        true
+    }
+
     fn variable(&mut self, name: &str) -> Option<String>;
     /// Reads a file named relative to the manifest's folder.
     fn file(&mut self, path: &str) -> std::io::Result<String>;
@@ -40,10 +45,14 @@ impl Expander<'_> {
     fn value(&mut self, value: &mut Spanned<DeValue<'_>>, path: &[&str]) {
         let span = Some(value.span());
         match value.get_mut() {
+            _ if matches!(path, ["plugin", _, "config"]) && !self.surroundings.expands_config() => {}
             DeValue::Table(table) => self.table(table, path),
             DeValue::Array(items) => items.iter_mut().for_each(|item| self.value(item, path)),
             DeValue::String(text) if text.contains("${") => {
-                let secret = matches!(path, ["nats", ..] | ["plugin", _, "config", ..]);
+                let secret = matches!(
+                    path,
+                    ["nats", ..] | ["plugin", _, "config", ..] | ["route", .., "when" | "type_from" | "order_by"]
+                );
                 match self.string(text, secret) {
                     Ok(expanded) => *text = expanded.into(),
                     Err(message) => self.problems.push(Problem { message, span }),

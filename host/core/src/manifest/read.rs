@@ -9,7 +9,7 @@ use toml::{
 };
 
 use super::{Problem, Remark};
-use crate::text::nearest;
+use crate::text::{nearest, typography_hint};
 
 /// Each problem costs another pass, and nobody reads past this many.
 const MAX_PROBLEMS: usize = 50;
@@ -40,9 +40,13 @@ pub struct Source<'t>(Spanned<DeTable<'t>>);
 
 impl<'t> Source<'t> {
     pub fn parse(text: &'t str) -> Result<Self, Problem> {
-        DeTable::parse(text)
-            .map(Self)
-            .map_err(|error| Problem { message: error.message().to_owned(), span: error.span() })
+        DeTable::parse(text).map(Self).map_err(|error| {
+            let line = error.span().and_then(|span| text.lines().nth(text.get(..span.start)?.matches('\n').count()));
+            Problem {
+                message: format!("{}{}", error.message(), typography_hint(line.unwrap_or_default())),
+                span: error.span(),
+            }
+        })
     }
 
     pub(super) fn table(&self) -> Spanned<DeTable<'t>> {

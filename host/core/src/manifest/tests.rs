@@ -93,3 +93,22 @@ fn doubtful_routes_are_warned_of() {
     assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
     assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)), "{warnings:#?}");
 }
+
+#[test]
+fn what_word_processors_and_habits_do_is_named() {
+    for (typed, complaint) in [
+        ("plugins = “a”", "curly quotes"),
+        ("plugins\u{a0}= 'a'", "no-break space"),
+        ("route.r = { subject = '“a”', handler = 'h' }", "curly quote"),
+        ("plugin.h.timeout = '1M'", "minutes or months"),
+    ] {
+        assert!(problems(typed)[0].1.contains(complaint), "{typed}: {:?}", problems(typed));
+    }
+    assert_eq!(parse("plugin.h.timeout = '2 Seconds'").unused_plugins[0].timeout, Duration::from_secs(2));
+}
+
+#[test]
+fn a_variable_in_an_expression_is_a_secret() {
+    let manifest = parse("route.r = { subject = 'a', handler = 'h', when = \"headers.key == '${KEY}'\" }");
+    assert_eq!(manifest.secrets.redact("hunter2"), "[secret]");
+}

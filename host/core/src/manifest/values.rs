@@ -111,7 +111,10 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match humantime::parse_duration(text.trim()) {
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(format!("{} could mean minutes or months; write `m` or `months`", quoted(text)));
+        }
+        match humantime::parse_duration(&text.trim().to_lowercase()) {
             Ok(duration) if (Duration::from_millis(1)..=Self::LONGEST).contains(&duration) => Ok(Self(duration)),
             Ok(_) => Err(format!("{} must be between 1ms and 100 years", quoted(text))),
             Err(_) => Err(format!("{} is not a duration such as `250ms`, `10s`, `5m`, `2h` or `7d`", quoted(text))),

@@ -27,6 +27,7 @@ pub struct Directory {
     is_partial: Cell<bool>,
     /// A stream that has been down since the host started, and so might capture any subject.
     pub unseen: RefCell<Option<String>>,
+    pub is_unseen_awaited: Cell<bool>,
     /// When the latest listing that succeeded was begun.
     listed: Mutex<Option<Instant>>,
     pub changes: watch::Sender<()>,
@@ -78,12 +79,20 @@ impl Directory {
         let Listing { items: mut streams, silent } = api.streams().await?;
         let listed: HashSet<_> = streams.iter().map(|stream| stream.config.name.clone()).collect();
         for known in self.streams().iter().filter(|known| !listed.contains(&known.config.name)) {
-            if silent.contains(&known.config.name) || !matches!(api.stream(&known.config.name).await, Ok(None)) {
+            let is_gone = async || {
+                matches!(
+                    api.stream(&known.config.name).await,
+                    Ok(None) | Err(ApiError::Link(link::LinkError::Denied(_)))
+                )
+            };
+            if silent.contains(&known.config.name) || !is_gone().await {
                 streams.push(StreamInfo::clone(known));
             }
         }
         self.is_partial.set(!silent.is_empty());
-        self.unseen.replace(silent.into_iter().find(|name| self.named(name).is_none()));
+        let unseen = silent.into_iter().find(|name| self.named(name).is_none());
+        self.is_unseen_awaited.update(|is_awaited| is_awaited && unseen.is_some());
+        self.unseen.replace(unseen);
         Ok(streams)
     }
 

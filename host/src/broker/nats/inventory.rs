@@ -24,7 +24,7 @@ pub struct Unused {
     pub consumer: String,
     pub subject: String,
     pub owed: u64,
-    /// Some host is pulling from it, presumably under another manifest.
+    /// A running host has it in its manifest, or is pulling from it.
     pub in_use: bool,
     /// For a consumer of retry records, the consumer of the route that they belong to.
     #[serde(skip)]
@@ -63,10 +63,14 @@ impl Nats {
                 None => {}
             }
         }
-        depths.work = self.api.stream(&self.names.work_stream()).await?.map(|stream| stream.state.messages);
-        let failed = self.api.stream(&self.names.failed_stream()).await?.map(|stream| stream.state.messages);
-        let parts = self.api.subjects(&self.names.failed_stream(), &self.names.subject("failed-parts.>")).await?;
-        depths.failed = failed.map(|messages| messages.saturating_sub(parts.len() as u64));
+        // A user who may not ask about the streams still gets the rest.
+        let messages = async |stream: String| Some(self.api.stream(&stream).await.ok()??.state.messages);
+        depths.work = messages(self.names.work_stream()).await;
+        let parts = self.api.subjects(&self.names.failed_stream(), &self.names.subject("failed-parts.>")).await;
+        depths.failed = messages(self.names.failed_stream())
+            .await
+            .zip(parts.ok())
+            .map(|(all, parts)| all.saturating_sub(parts.len() as u64));
         Ok(depths)
     }
 
@@ -118,37 +122,49 @@ impl Nats {
             Err(PlaceError::Refused(why)) => Err(PlaceError::Refused(format!("{what}: {why}"))),
             other => other,
         };
-        // Nothing is changed until nothing is refused, so that a refused manifest leaves no trace.
+        // What can be foreseen is refused before anything is changed.
         for route in durable() {
             if let Err(PlaceError::Refused(why)) = self.place(route, Intent::Check).await {
                 return Err(PlaceError::Refused(format!("route `{}`: {why}", route.route.path)));
             }
         }
-        before_moving();
         note("delayed messages", self.place_delays().await.map(drop))?;
-        for route in &routes {
-            let provided = async {
-                self.place_retries(&route.consumer).await?;
-                if route.order_by.is_some() {
-                    self.provide_leases().await?;
-                }
-                if route.delivery == Delivery::Durable {
-                    self.place(route, Intent::Take).await.map(drop)
-                } else {
-                    Ok(())
-                }
-            };
-            note(&format!("route `{}`", route.route.path), provided.await)?;
-        }
-        for (bucket, _) in manifest
-            .plugins
-            .iter()
-            .flat_map(|plugin| &plugin.grants.state)
-            .filter(|(_, access)| **access == Access::Write)
-        {
+        let buckets = manifest.plugins.iter().flat_map(|plugin| &plugin.grants.state);
+        for (bucket, _) in buckets.filter(|(_, access)| **access == Access::Write) {
             note(&format!("bucket `{bucket}`"), self.provide_bucket(bucket).await)?;
         }
+        // The server can still refuse a new route, so those come before any that is serving is moved.
+        let known = self.api.consumers(&self.names.work_stream()).await.unwrap_or_default();
+        let known: BTreeSet<_> = known.iter().filter_map(|consumer| consumer.name.strip_prefix(RETRIES)).collect();
+        let (old, new): (Vec<_>, Vec<_>) =
+            routes.into_iter().partition(|route| known.contains(route.consumer.as_str()));
+        let mut holders = Vec::new();
+        for (index, route) in new.iter().chain(&old).enumerate() {
+            if index == new.len() {
+                before_moving();
+            }
+            if let Err(error) =
+                note(&format!("route `{}`", route.route.path), self.provide_route(route, &mut holders).await)
+            {
+                // The old manifest serves on, and its routes would stand down for these.
+                for (stream, holder) in holders {
+                    self.api.delete_consumer(&stream, &holder).await?;
+                }
+                return Err(error);
+            }
+        }
         Ok(waiting)
+    }
+
+    /// Adds to `holders` the stream and name of the consumer that it makes to begin a move, if it does.
+    async fn provide_route(&self, route: &Subscription, holders: &mut Vec<(String, String)>) -> Result<(), PlaceError> {
+        if route.order_by.is_some() {
+            self.provide_leases().await?;
+        }
+        if route.delivery == Delivery::Durable {
+            holders.extend(self.place(route, Intent::Take).await?.and_then(|placement| placement.new_holder));
+        }
+        self.place_retries(&route.consumer).await.map(drop)
     }
 
     /// Completes each change of subject whose old consumer is drained. Returns those that a host must drain first.
@@ -184,15 +200,30 @@ impl Nats {
             .buffered(8);
         let consumers: Vec<_> = listed.try_concat().await?;
         let ours = consumers.into_iter().filter(|consumer| consumer.config.description == self.signature());
-        Ok(ours.filter_map(|consumer| self.if_unused(consumer, manifest)).collect())
+        let mut unused: Vec<_> = ours.filter_map(|consumer| self.if_unused(consumer, manifest)).collect();
+        if !unused.is_empty() {
+            let claimed = self.claimed_consumers().await?;
+            let is_claimed = |it: &Unused| {
+                let name = it.retries_of.as_ref().unwrap_or(&it.consumer);
+                claimed.contains(name.as_str()) || name.strip_suffix("-next").is_some_and(|name| claimed.contains(name))
+            };
+            unused.iter_mut().for_each(|it| it.in_use |= is_claimed(it));
+        }
+        Ok(unused)
     }
 
-    /// Gives back the subjects of the host's own stream that no route reads, and on which nothing is owed.
-    pub async fn release_unused_subjects(&self, manifest: &Manifest) -> Result<(), PlaceError> {
-        self.release_subjects(manifest, |it| {
-            it.owed() > 0 || it.num_waiting > 0 || it.config.description != self.signature()
-        })
-        .await
+    /// The consumers in the manifests of all running hosts. A host that is busy, or waiting for a plugin, is not pulling.
+    async fn claimed_consumers(&self) -> Result<BTreeSet<String>, ApiError> {
+        let answers = self.survey(format!("$SRV.INFO.{}", self.names.0), PATIENCE).await?;
+        let hosts = answers.iter().filter_map(|answer| serde_json::from_slice::<serde_json::Value>(answer).ok());
+        let routes = hosts.flat_map(|host| host["endpoints"].as_array().cloned().unwrap_or_default());
+        Ok(routes.filter_map(|route| Some(route["queue_group"].as_str()?.to_owned())).collect())
+    }
+
+    /// Gives back the subjects of the host's own stream that only the `unused` read, and on which nothing is owed.
+    pub async fn release_unused_subjects(&self, manifest: &Manifest, unused: &[Unused]) -> Result<(), PlaceError> {
+        let is_unused = |consumer: &ConsumerInfo| unused.iter().any(|it| it.consumer == consumer.name && !it.in_use);
+        self.release_subjects(manifest, |consumer| consumer.owed() > 0 || !is_unused(consumer)).await
     }
 
     pub async fn remove_unused(&self, unused: &Unused) -> Result<(), ApiError> {

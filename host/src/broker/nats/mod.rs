@@ -121,6 +121,11 @@ impl Nats {
             && self.others.borrow().iter().filter_map(Weak::upgrade).all(|link| link.is_connected())
     }
 
+    /// A stream that has been down since the host started, if outputs wait because it might capture them.
+    pub fn awaited_stream(&self) -> Option<String> {
+        self.directory.unseen.borrow().clone().filter(|_| self.directory.is_unseen_awaited.get())
+    }
+
     /// Whether the server has lately refused one of the host's posts or acknowledgements.
     pub fn is_being_refused(&self) -> bool {
         self.link.was_denied_lately()

@@ -104,6 +104,7 @@ impl Nats {
         while assurance != Assurance::Once
             && let Some(stream) = self.might_capture_unseen(&posts)
         {
+            self.directory.is_unseen_awaited.set(true);
             repeats::warn(
                 "outputs are waiting for the server",
                 format_args!("stream `{stream}` is down, and might capture them"),

@@ -39,6 +39,8 @@ pub struct Placement {
     /// Set if it is being left: it is read up to this sequence, and then [`Nats::finish_move`] replaces it.
     pub until: Option<u64>,
     pub(super) drained: bool,
+    /// The stream and name of the consumer that holds the next place, if finding this one has just made it.
+    pub(super) new_holder: Option<(String, String)>,
 }
 
 impl Placement {
@@ -49,6 +51,7 @@ impl Placement {
             consumer,
             until: None,
             drained: false,
+            new_holder: None,
         }
     }
 
@@ -259,7 +262,7 @@ impl Found<'_> {
                 self.hold(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq
             }
         };
-        self.nats.leaving(&self.stream, old, from.saturating_sub(1)).await.map(Some)
+        Ok(Some(self.noting_holder(self.nats.leaving(&self.stream, old, from.saturating_sub(1)).await?)))
     }
 
     async fn create(self) -> Result<Option<Placement>, PlaceError> {
@@ -272,7 +275,9 @@ impl Found<'_> {
         match (self.nats.predecessor(self.subscription, elsewhere, last).await?, &self.holder, self.intent) {
             (Some(old), Some(_), _) => Ok(Some(old)),
             (Some(other), None, Intent::Keep(Some(_))) => Err(changed_by_another(&other.consumer)),
-            (Some(old), None, _) => self.hold(self.starting_point().await?).await.map(|_| Some(old)),
+            (Some(old), None, _) => {
+                self.hold(self.starting_point().await?).await.map(|_| Some(self.noting_holder(old)))
+            }
             (None, Some(holder), _) => {
                 // A work queue allows only one of them, and loses nothing in between.
                 if is_work_queue(&self.stream) {
@@ -316,6 +321,12 @@ impl Found<'_> {
                 "stream `{stream}` holds earlier events on `{subject}`; set `start = \"all\"` to handle them or `start = \"new\"` to skip them"
             ))),
         }
+    }
+
+    fn noting_holder(&self, old: Placement) -> Placement {
+        let new_holder =
+            self.holder.is_none().then(|| (self.stream.config.name.clone(), holder_name(self.subscription)));
+        Placement { new_holder, ..old }
     }
 
     async fn hold(&self, from: Option<u64>) -> Result<ConsumerInfo, PlaceError> {

@@ -11,13 +11,13 @@ use tokio::sync::mpsc;
 
 use crate::{
     cli::style::{BAD, GOOD},
-    toolchain::{self, Source},
+    toolchain,
 };
 
 /// An editor's save is several writes.
 const QUIET: Duration = Duration::from_millis(100);
 
-pub fn on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {
+pub async fn now_and_on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {
     std::fs::create_dir_all(&plugins).with_context(|| format!("cannot create {}", plugins.display()))?;
     let (plugins, (saving, mut saved)) = (plugins.canonicalize()?, mpsc::unbounded_channel());
 
@@ -26,24 +26,34 @@ pub fn on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {
         paths.filter(|path| !toolchain::is_build_output(path)).for_each(|path| _ = saving.send(path));
     })?;
     watcher.watch(&plugins, RecursiveMode::Recursive).with_context(|| format!("cannot watch {}", plugins.display()))?;
+    build(&plugins, None).await;
     Ok(async move {
         let _watching = watcher;
-        build(&plugins, |_| true).await;
         while let Some(first) = saved.recv().await {
             let mut paths = vec![first];
             while let Ok(Some(next)) = tokio::time::timeout(QUIET, saved.recv()).await {
                 paths.push(next);
             }
-            build(&plugins, |source| paths.iter().any(|path| path.starts_with(&source.folder))).await;
+            build(&plugins, Some(&paths)).await;
         }
     })
 }
 
-async fn build(plugins: &std::path::Path, wanted: impl Fn(&Source) -> bool) {
+/// Builds the sources that these paths are in, or all of them.
+async fn build(plugins: &std::path::Path, saved: Option<&[PathBuf]>) {
     let sources =
         toolchain::sources(plugins).inspect_err(|error| tracing::warn!("cannot read {}: {error}", plugins.display()));
-    for source in sources.into_iter().flatten().filter(wanted) {
+    let mut sources = sources.unwrap_or_default();
+    // A file in a folder that is no plugin's may be a library that any of them uses.
+    let is_shared = |path: &PathBuf| {
+        path.parent() != Some(plugins) && path != plugins && !sources.iter().any(|it| path.starts_with(&it.folder))
+    };
+    if let Some(saved) = saved.filter(|saved| !saved.iter().any(is_shared)) {
+        sources.retain(|source| saved.iter().any(|path| path.starts_with(&source.folder)));
+    }
+    for source in sources {
         let (name, began) = (source.name.clone(), Instant::now());
+        eprintln!("building {name}");
         match tokio::task::spawn_blocking(move || source.build())
             .await
             .map_err(anyhow::Error::from)

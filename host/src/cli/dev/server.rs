@@ -2,8 +2,6 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
-    path::PathBuf,
     process::Stdio,
     time::Duration,
 };
@@ -12,42 +10,24 @@ use anyhow::{Context, bail};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::cli::Project;
-
 const STARTS_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Private {
     pub url: String,
-    note: (PathBuf, File),
+
     _process: Child,
     _store: TempDir,
 }
 
 impl Private {
-    pub async fn start(project: &Project) -> anyhow::Result<Self> {
-        let (store, path) = (TempDir::with_prefix("sandpost-dev-")?, project.dev_note());
-        let mut note = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        note.try_lock().context("`sandpost dev` is running in this project already")?;
+    pub async fn start() -> anyhow::Result<Self> {
+        let store = TempDir::with_prefix("sandpost-dev-")?;
         let mut process = spawn(&store)?;
         let url = tokio::time::timeout(STARTS_WITHIN, listening(&mut process, &store))
             .await
             .context("nats-server did not start in time")??;
-        note.set_len(0)?;
-        note.write_all(url.as_bytes())?;
         tracing::info!("started a private server at {url}; `sandpost post` in this project will find it");
-        Ok(Self { url, note: (path, note), _process: process, _store: store })
-    }
-}
-
-impl Drop for Private {
-    fn drop(&mut self) {
-        // A note that stays is not locked, and so is not believed.
-        let _ = fs::remove_file(&self.note.0);
+        Ok(Self { url, _process: process, _store: store })
     }
 }
 
