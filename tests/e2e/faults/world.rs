@@ -147,7 +147,11 @@ impl Site {
 
     /// The command may fail during an election, and must lose nothing if it does.
     async fn retry_failed(&self) {
-        let retry = async || self.sandpost(&["failed", "retry", "--all"]).output().await.code == Some(0);
+        let retry = async || {
+            let ended = self.sandpost(&["failed", "retry", "--all"]).output().await;
+            ended.stderr.lines().rev().take(2).for_each(|line| println!("failed retry: {line}"));
+            ended.code == Some(0)
+        };
         until("`failed retry` to succeed", retry).await;
     }
 }
