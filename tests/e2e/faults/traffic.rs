@@ -49,7 +49,15 @@ impl Traffic {
         observer.drain(repeats).await;
         let (outputs, failed) = (observer.0.read(Rig::OUTPUTS).await, observer.0.read(Rig::FAILED).await);
         println!("{} events, {} outputs, {} failed entries", self.sent.len(), outputs.len(), failed.len());
-        ledger::check(&self.sent, &outputs, &failed, repeats)
+        let breaches = ledger::check(&self.sent, &outputs, &failed, repeats);
+        for breach in breaches.iter().take(20) {
+            let (Breach::Lost(n) | Breach::Repeated(n) | Breach::WrongEnd(n) | Breach::OutOfOrder(n)) = *breach;
+            println!("{breach:?}: {:?}", self.sent[n]);
+        }
+        if !breaches.is_empty() {
+            println!("{}", observer.describe_backlog().await);
+        }
+        breaches
     }
 }
 
@@ -123,7 +131,12 @@ impl Observer {
     }
 
     async fn store(&self, trial: Trial) -> Trial {
-        let stored = self.insist(trial.message().with_header("Nats-Msg-Id", &trial.number.to_string())).await;
+        // The id keeps a keyed event's place if it has to be sent again.
+        let message = match trial.key {
+            Some(_) => trial.message().with_header("Nats-Msg-Id", &trial.number.to_string()),
+            None => trial.message(),
+        };
+        let stored = self.insist(message).await;
         Trial { sequence: stored["seq"].as_u64().unwrap(), ..trial }
     }
 

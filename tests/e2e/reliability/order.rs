@@ -1,7 +1,9 @@
 //! `order_by`: one at a time per key, through retries, reloads, reconnects and failover.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use futures_util::StreamExt;
 use sandpost_tests::{Host, Message, Proxy, Rig};
 use serde_json::{Value, json};
 
@@ -178,4 +180,17 @@ async fn events_in_backoff_survive_order_by_being_added_and_removed() {
     stage.reload(&host, &[PERSISTENT, "plugin.errand.config.mended = true"]).await;
     stage.settled(Rig::EVENTS).await;
     assert_eq!([stage.bus.count(Rig::OUTPUTS).await, stage.bus.count(Rig::FAILED).await], [20, 0]);
+}
+
+#[tokio::test]
+async fn an_unacknowledged_event_that_is_gone_from_its_stream_is_not_waited_for() {
+    let stage = Stage::new(&[ORDERED]).await;
+    let consumer = stage.set_ack_wait(Duration::from_secs(1)).await;
+    stage.bus.publish_all((0..3).map(|_| keyed("a", json!([])))).await;
+    assert_eq!(consumer.fetch().max_messages(3).messages().await.unwrap().count().await, 3);
+    stage.bus.jetstream.get_stream("IN").await.unwrap().delete_message(2).await.unwrap();
+
+    let _host = stage.run().await;
+    stage.settled("IN").await;
+    assert_eq!(column(&stage.reports(2).await, "sequence"), [1, 3]);
 }

@@ -86,6 +86,7 @@ pub struct StreamConfig {
     #[serde(deserialize_with = "patterns")]
     pub subjects: Vec<Pattern>,
     pub retention: String,
+    pub num_replicas: usize,
     pub max_msg_size: i64,
     pub no_ack: bool,
 }
@@ -97,6 +98,8 @@ pub struct StreamState {
     pub first_seq: u64,
     pub last_seq: u64,
     pub consumer_count: u64,
+    pub num_deleted: u64,
+    pub deleted: Vec<u64>,
     pub subjects: Option<BTreeMap<String, u64>>,
 }
 
@@ -280,11 +283,28 @@ impl Api {
         }
     }
 
-    /// Deletes the messages on `subject` below sequence `before`, or all of them with 0.
-    pub async fn purge(&self, stream: &str, subject: &str, before: u64) -> Result<(), ApiError> {
-        let purged =
-            self.call::<Value>(&format!("STREAM.PURGE.{stream}"), json!({ "filter": subject, "seq": before })).await;
-        absent_if(&[code::STREAM_NOT_FOUND], purged).map(drop)
+    /// Deletes the messages on `subject` up to sequence `last`, oldest first. A purge would take one call, but a node of
+    /// a 2.9 cluster replays it after a crash without its filter, and so empties its copy of the whole stream.
+    pub async fn delete_messages(&self, stream: &str, subject: &str, last: u64) -> Result<(), ApiError> {
+        let mut from = 1;
+        while from <= last
+            && let Some(Some(next)) =
+                absent_if(&[code::STREAM_NOT_FOUND], self.next_message(stream, subject, from).await)?
+            && next.sequence <= last
+        {
+            self.delete_message(stream, next.sequence).await?;
+            from = next.sequence + 1;
+        }
+        Ok(())
+    }
+
+    /// The sequences between a stream's first and last that hold no message, unless there are more than `most`.
+    pub async fn gaps(&self, stream: &str, most: u64) -> Result<Vec<u64>, ApiError> {
+        if !self.stream(stream).await?.is_some_and(|info| (1..=most).contains(&info.state.num_deleted)) {
+            return Ok(Vec::new());
+        }
+        let info: StreamInfo = self.call(&format!("STREAM.INFO.{stream}"), json!({ "deleted_details": true })).await?;
+        Ok(info.state.deleted)
     }
 
     /// The subjects in a stream that match `filter` and hold a message.
@@ -326,6 +346,12 @@ pub struct Listing<T> {
     pub items: Vec<T>,
     /// The names of those that exist, but whose servers did not answer.
     pub silent: Vec<String>,
+}
+
+impl Listing<StreamInfo> {
+    pub fn has(&self, name: &str) -> bool {
+        self.items.iter().map(|stream| &stream.config.name).chain(&self.silent).any(|listed| listed == name)
+    }
 }
 
 pub fn read_answer<T: DeserializeOwned>(payload: &[u8]) -> Result<T, ApiError> {

@@ -18,6 +18,8 @@ use super::{
 };
 
 const RELIST_EVERY: Duration = Duration::from_secs(30);
+/// The server keeps trying to remove a deleted stream's folder for a second.
+const DELETING_TAKES: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Directory {
@@ -30,6 +32,8 @@ pub struct Directory {
     pub is_unseen_awaited: Cell<bool>,
     /// When the latest listing that succeeded was begun.
     listed: Mutex<Option<Instant>>,
+    /// When a stream was last found to be gone.
+    latest_deletion: Cell<Option<Instant>>,
     pub changes: watch::Sender<()>,
 }
 
@@ -57,6 +61,13 @@ impl Directory {
         found
     }
 
+    /// 2.9 says that a stream is gone before it removes its files, and takes with them those of a new one of that name.
+    pub async fn outwait_deletion(&self) {
+        if let Some(found) = self.latest_deletion.get() {
+            tokio::time::sleep_until((found + DELETING_TAKES).into()).await;
+        }
+    }
+
     /// Lists the streams. Callers that ask at about the same time share one listing.
     pub async fn refresh(&self, api: &Api) -> Result<(), ApiError> {
         let asked = Instant::now();
@@ -79,14 +90,18 @@ impl Directory {
         let Listing { items: mut streams, silent } = api.streams().await?;
         let listed: HashSet<_> = streams.iter().map(|stream| stream.config.name.clone()).collect();
         for known in self.streams().iter().filter(|known| !listed.contains(&known.config.name)) {
-            let is_gone = async || {
-                matches!(
-                    api.stream(&known.config.name).await,
-                    Ok(None) | Err(ApiError::Link(link::LinkError::Denied(_)))
-                )
+            let name = &known.config.name;
+            let is_gone = async || match api.stream(name).await {
+                // A user who may not ask about it can only look again.
+                Err(ApiError::Link(link::LinkError::Denied(_))) => {
+                    api.streams().await.is_ok_and(|again| !again.has(name))
+                }
+                answer => matches!(answer, Ok(None)),
             };
-            if silent.contains(&known.config.name) || !is_gone().await {
+            if silent.contains(name) || !is_gone().await {
                 streams.push(StreamInfo::clone(known));
+            } else {
+                self.latest_deletion.set(Some(Instant::now()));
             }
         }
         self.is_partial.set(!silent.is_empty());

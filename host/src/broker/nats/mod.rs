@@ -2,18 +2,20 @@
 
 mod api;
 mod barrier;
+mod depths;
 mod directory;
 mod errands;
 mod failed;
 mod feed;
-mod inventory;
 mod lease;
 mod leaving;
 mod ledger;
 mod link;
 mod listener;
 mod outbox;
+mod phantoms;
 mod placement;
+mod provision;
 mod puller;
 mod records;
 mod rescue;
@@ -22,6 +24,7 @@ mod services;
 mod settings;
 mod shelf;
 mod streams;
+mod unused;
 mod wire;
 
 use std::{
@@ -37,15 +40,16 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{api::Api, barrier::Barrier, directory::Directory, link::Link};
 pub use self::{
     api::ApiError,
+    depths::Depths,
     failed::FailedEntry,
     feed::{Delivery, Feed, Reading},
-    inventory::{Depths, Unused},
     ledger::Receipt,
     listener::Heard,
     placement::{Intent, Placement},
     settings::{Settings, SettingsError},
     shelf::Shelf,
     streams::PlaceError,
+    unused::Unused,
 };
 
 /// A deployment's connections and its view of the server. It lives on the thread that serves events.
@@ -64,6 +68,8 @@ pub struct Shared {
     api: Api,
     directory: Rc<Directory>,
     barrier: Rc<Barrier>,
+    /// Whether the server is a node of a 2.9 cluster.
+    is_old_cluster: bool,
     /// The bytes that all feeds hold together.
     held_bytes: Rc<Cell<usize>>,
     /// Keeps this host from racing itself when it changes something on the server.
@@ -100,6 +106,7 @@ impl Nats {
             crate::own_task(barrier.clone().serve(link.clone())),
             crate::own_task(async move { swept.time_out_streams().await }),
         ];
+        let is_old_cluster = link.client.server_info().cluster.is_some() && !link.client.is_server_compatible(2, 10, 0);
         let (settings, (pulls, others, held_bytes, changing)) = (Arc::new(settings), Default::default());
         Self(Rc::new(Shared {
             names,
@@ -110,6 +117,7 @@ impl Nats {
             api,
             directory,
             barrier,
+            is_old_cluster,
             held_bytes,
             changing,
             _tasks,
@@ -119,6 +127,17 @@ impl Nats {
     pub fn is_connected(&self) -> bool {
         self.link.is_connected()
             && self.others.borrow().iter().filter_map(Weak::upgrade).all(|link| link.is_connected())
+    }
+
+    /// Returns when the connection or the server's streams have changed.
+    pub fn changes(&self) -> impl AsyncFnMut() + use<> {
+        let (mut streams, mut connection) = (self.directory.changes.subscribe(), self.link.changes());
+        async move || {
+            tokio::select! {
+                _ = streams.changed() => {}
+                _ = connection.changed() => {}
+            }
+        }
     }
 
     /// A stream that has been down since the host started, if outputs wait because it might capture them.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_nats::Message;
 use sandpost_core::{
     event::Post,
+    header,
     names::Queue,
     output::Checked,
     record::{Encoded, Record},
@@ -14,7 +15,7 @@ use serde::de::IgnoredAny;
 
 use super::{
     Nats,
-    api::{self, ApiError, code},
+    api::{self, ApiError, StreamConfig, code},
     link::{LinkError, Wants},
 };
 use crate::{
@@ -149,10 +150,21 @@ impl Nats {
             .filter(|_| posts.iter().any(|post| self.directory.capturing(&post.subject).is_none()))
     }
 
+    /// On 2.9 each replica drops repeats by itself, and one that restarts forgets the ids of deleted messages. It then
+    /// stores a repeat that the others drop, numbers all later messages differently, and deletes the wrong ones.
+    /// So a replicated stream that deletes as it goes gets no ids there: a repeat is better than a loss.
+    fn keep_replicas_alike(&self, post: &mut Post, is_record: bool) {
+        let drifts = |stream: &StreamConfig| stream.num_replicas > 1 && (is_record || stream.retention != "limits");
+        if self.is_old_cluster && self.directory.capturing(&post.subject).is_some_and(|stream| drifts(&stream.config)) {
+            post.headers.retain(|header| header.name != header::MESSAGE_ID);
+        }
+    }
+
     /// Sends all of `posts` before waiting for any, and keeps those that were not accepted.
     /// Returns what was wrong with the first of them.
     async fn try_posting(&self, posts: &mut Vec<Post>, must_be_stored: bool) -> Option<ApiError> {
         self.link.connected().await;
+        posts.iter_mut().for_each(|post| self.keep_replicas_alike(post, must_be_stored));
         let (mark, mut sent) = (self.link.mark(), Vec::with_capacity(posts.len()));
         for post in posts.iter() {
             sent.push(match must_be_stored || self.directory.capturing(&post.subject).is_some() {

@@ -6,6 +6,8 @@
 use std::{rc::Rc, time::Duration};
 
 use sandpost_core::{
+    event::Post,
+    names::Queue,
     route::{Start, Subscription},
     subject::Pattern,
 };
@@ -13,8 +15,16 @@ use serde_json::json;
 
 use super::{
     Nats, PlaceError,
-    api::{ConsumerConfig, ConsumerInfo, StreamInfo},
+    api::{ApiError, ConsumerConfig, ConsumerInfo, StreamInfo},
+    link::PATIENCE,
 };
+
+/// The name of the consumer of delayed messages.
+pub const DELAYS: &str = "delay";
+/// Before a route's consumer, this names the consumer of its retries.
+pub const RETRIES: &str = "retry-";
+/// After a route's consumer, this names the one that holds its next place.
+pub const HOLDER: &str = "-next";
 
 /// How long a dead host's events wait. A live host keeps its own alive for as long as it needs.
 const ACK_WAIT: Duration = Duration::from_secs(10);
@@ -87,7 +97,7 @@ impl Placement {
 }
 
 fn holder_name(subscription: &Subscription) -> String {
-    format!("{}-next", subscription.consumer)
+    format!("{}{HOLDER}", subscription.consumer)
 }
 
 fn is_work_queue(stream: &StreamInfo) -> bool {
@@ -157,8 +167,29 @@ impl Nats {
         Ok(placement)
     }
 
+    /// Fails if this user may not pull from the consumer or acknowledge to it, of which pulling would give no sign.
+    pub async fn check_permissions(&self, placement: &Placement) -> Result<(), PlaceError> {
+        let ConsumerInfo { stream_name, name, .. } = &placement.consumer;
+        // The server answers that this pull is malformed, and delivers nothing.
+        let pull = Post {
+            subject: self.api.subject(&format!("CONSUMER.MSG.NEXT.{stream_name}.{name}")),
+            headers: Vec::new(),
+            payload: "{".into(),
+        };
+        self.link.ask(pull, PATIENCE).await.map_err(ApiError::from)?;
+        Ok(self.confirm_acknowledgements(&placement.consumer).await.map_err(ApiError::from)?)
+    }
+
+    pub async fn place_retries(&self, consumer: &str) -> Result<Placement, PlaceError> {
+        self.place_work(&format!("{RETRIES}{consumer}"), self.names.queue_subject(Queue::Retry { consumer })).await
+    }
+
+    pub async fn place_delays(&self) -> Result<Placement, PlaceError> {
+        self.place_work(DELAYS, self.names.queue_subject(Queue::Delay)).await
+    }
+
     /// Finds or creates a consumer on the work stream.
-    pub async fn place_work(&self, name: &str, subject: String) -> Result<Placement, PlaceError> {
+    async fn place_work(&self, name: &str, subject: String) -> Result<Placement, PlaceError> {
         let work = self.names.work_stream();
         self.provide_stores().await?;
         let consumer = match self.api.consumer(&work, name).await? {

@@ -59,6 +59,8 @@ pub struct Puller {
     busy: bool,
     /// The next message is larger than `max_payload` now allows, so it must be asked for with no limit in bytes.
     oversized: bool,
+    /// The server may have been killed since phantoms were last looked for.
+    suspects_phantoms: bool,
     /// The highest sequence that has been received or looked at.
     pub highest: u64,
     pub last_disconnect: Option<Instant>,
@@ -101,6 +103,7 @@ impl Puller {
             pulls,
             busy,
             oversized,
+            suspects_phantoms: true,
             highest,
             last_disconnect,
             order,
@@ -130,7 +133,12 @@ impl Puller {
     }
 
     async fn follow_up(&mut self, pulled: Pulled) {
+        self.suspects_phantoms |= pulled != Pulled::Fine || matches!(self.order, Order::Broken(_));
         match pulled {
+            // They matter only if they starve a pull.
+            Pulled::Fine if self.suspects_phantoms && !self.busy => {
+                self.suspects_phantoms = self.settle_phantoms().await.is_err();
+            }
             Pulled::Fine => {}
             Pulled::Disconnected => self.rescue().await,
             Pulled::Troubled => {

@@ -43,9 +43,9 @@ impl Nats {
     }
 
     pub(super) async fn discard_parts(&self, stream: &str, parts: &Parts) {
-        // The subject comes from the record, and a wildcard in it would purge far more.
+        // The subject comes from the record, and a wildcard in it would delete far more.
         if sandpost_core::subject::check_literal(&parts.subject).is_ok()
-            && let Err(error) = self.api.purge(stream, &format!("{}.*", parts.subject), 0).await
+            && let Err(error) = self.api.delete_messages(stream, &format!("{}.*", parts.subject), u64::MAX).await
         {
             repeats::warn(&format!("the parts of a finished record stay in `{stream}`"), error);
         }

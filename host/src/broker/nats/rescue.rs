@@ -108,7 +108,7 @@ impl Puller {
         info.first_owed().max(self.placement.first_owed)
     }
 
-    async fn info(&self) -> Result<Option<ConsumerInfo>, ApiError> {
+    pub async fn info(&self) -> Result<Option<ConsumerInfo>, ApiError> {
         self.nats.api.consumer(&self.placement.consumer.stream_name, &self.placement.consumer.name).await
     }
 }

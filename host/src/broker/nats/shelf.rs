@@ -82,7 +82,7 @@ impl Shelf<'_> {
         let stream = self.nats.names.work_stream();
         // A crash can leave an older retry of the same event in front, and it has to go too.
         let remove = async || match slot.subject.ends_with(".front") {
-            true => self.nats.api.purge(&stream, &slot.subject, slot.sequence + 1).await,
+            true => self.nats.api.delete_messages(&stream, &slot.subject, slot.sequence).await,
             false => self.nats.api.delete_message(&stream, slot.sequence).await,
         };
         self.insist(remove).await;

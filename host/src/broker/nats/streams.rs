@@ -229,6 +229,7 @@ impl Nats {
             return Ok(());
         }
         self.require_provisioning(format_args!("there is no stream `{name}`"))?;
+        self.directory.outwait_deletion().await;
         let clustered = self.link.client.server_info().cluster.is_some();
         config["description"] = self.signature().into();
         config["num_replicas"] = self.settings.replicas.unwrap_or(if clustered { 3 } else { 1 }).into();
