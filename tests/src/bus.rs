@@ -1,6 +1,7 @@
 //! A test's own connection: publishing, requests, subscriptions and streams.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use async_nats::jetstream::context::PublishAckFuture;
@@ -9,7 +10,9 @@ use async_nats::jetstream::{self, Context};
 use async_nats::{Client, Request, Subscriber};
 use futures_util::stream::{self, SelectAll, StreamExt};
 
-use crate::{Message, PATIENCE, in_time, until};
+use tokio::time::timeout;
+
+use crate::{Message, PATIENCE, eventually, in_time, until};
 
 /// How many requests a bulk operation keeps in flight.
 const WINDOW: usize = 500;
@@ -163,7 +166,9 @@ impl Subscription {
 
 async fn consume(stream: &Stream) -> Vec<Message> {
     let count = stream.cached_info().state.messages as usize;
-    let consumer = stream.create_consumer(OrderedConfig::default()).await.unwrap();
+    // A cluster may put it on a node that is down, and then gives no answer.
+    let create = async || timeout(Duration::from_secs(5), stream.create_consumer(OrderedConfig::default())).await.ok();
+    let consumer = eventually("a consumer", create).await.unwrap();
     consumer.messages().await.unwrap().take(count).map(|message| message.unwrap().message.into()).collect().await
 }
 

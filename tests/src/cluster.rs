@@ -5,8 +5,9 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{ClusterInfo, Config};
 use async_nats::jetstream::{Context, ContextBuilder};
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
-use crate::{Bus, Port, Server, eventually, until};
+use crate::{Bus, Message, Port, Server, eventually, until};
 
 /// A request that meets an election gets no answer at all, so it is soon given up and asked again.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,6 +50,17 @@ impl Cluster {
         let jetstream = self.impatient().await;
         let leader = async || peers(&jetstream, stream).await?.leader?.strip_prefix("node-")?.parse().ok();
         eventually(&format!("{stream} to have a leader"), leader).await
+    }
+
+    /// Has the leader of `stream` step down, and waits until there is one again.
+    pub async fn depose_leader(&self, stream: &str) {
+        let (bus, call) = (self.bus().await, Message::new(format!("$JS.API.STREAM.LEADER.STEPDOWN.{stream}"), ""));
+        let steps_down = async || {
+            let answer = timeout(ELECTION_TIMEOUT, bus.try_request(call.clone())).await;
+            matches!(answer, Ok(Ok(answer)) if answer.data()["success"] == true)
+        };
+        until(&format!("the leader of {stream} to step down"), steps_down).await;
+        self.leader_of(stream).await;
     }
 
     /// Waits until no copy of `stream` lags, so that any one node may be lost.

@@ -69,13 +69,13 @@ pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
         return ExitCode::from(141);
     }
     match error.downcast_ref::<BadToml>() {
-        _ if format == logs::Format::Json => tracing::error!("{error:#}"),
+        _ if format == logs::Format::Json => tracing::error!("{}", with_causes(error)),
         Some(bad) if io::stderr().is_terminal() => {
             bad.problems.iter().for_each(|it| anstream::eprintln!("{}", diagnostic(bad, it, Level::ERROR)))
         }
         // This may be going to a log, so none of the file is quoted.
         Some(bad) => bad.lines().for_each(|line| eprintln!("error: {line}")),
-        _ => eprintln!("error: {error:#}"),
+        _ => eprintln!("error: {}", with_causes(error)),
     }
     ExitCode::FAILURE
 }
@@ -119,5 +119,22 @@ impl Progress {
         } else if done == self.total && live {
             eprint!("\x1b[K");
         }
+    }
+}
+
+/// Many errors quote their cause, which is then not said again.
+fn with_causes(error: &anyhow::Error) -> String {
+    let causes = error.chain().map(ToString::to_string);
+    causes
+        .reduce(|text, cause| if text.ends_with(&cause) { text } else { format!("{text}: {cause}") })
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_cause_is_said_once() {
+        let error = anyhow::anyhow!("no answer").context("cannot ask: no answer").context("cannot list");
+        assert_eq!(super::with_causes(&error), "cannot list: cannot ask: no answer");
     }
 }

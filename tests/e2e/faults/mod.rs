@@ -66,7 +66,7 @@ async fn while_the_server_and_the_network_fail_too_nothing_is_lost_or_out_of_ord
 
 #[tokio::test]
 async fn while_a_cluster_loses_its_leaders_nothing_is_lost_or_out_of_order() {
-    let deck = [RestartLeader, KillHost, Cut, Reload, RetryFailed];
+    let deck = [LoseLeader, KillHost, Cut, Reload, RetryFailed];
     endure(Servers::cluster().await, &deck, scaled(1, 10), scaled(3_000, 100_000)).await;
 }
 

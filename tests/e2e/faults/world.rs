@@ -23,13 +23,13 @@ pub enum Fault {
     RetryFailed,
     /// `kill -9`, and a start on the same store.
     RestartServer,
-    /// The same, for the node that leads one of the streams. It returns once the others have elected another.
-    RestartLeader,
+    /// `kill -9` of the node that leads one of the streams. It returns once the others have elected another.
+    LoseLeader,
 }
 
 impl Fault {
     pub fn kills_a_server(self) -> bool {
-        matches!(self, Self::RestartServer | Self::RestartLeader)
+        matches!(self, Self::RestartServer | Self::LoseLeader)
     }
 }
 
@@ -109,8 +109,8 @@ impl World {
             (Fault::SwapPlugin, _) => site.edit([0, 1]),
             (Fault::RetryFailed, _) => site.retry_failed().await,
             (Fault::RestartServer, Servers::One(server)) => server.restart().await,
-            (Fault::RestartLeader, Servers::Cluster(cluster)) => restart_leader(cluster, rng).await,
-            (Fault::RestartServer | Fault::RestartLeader, _) => panic!("{fault:?} does not fit these servers"),
+            (Fault::LoseLeader, Servers::Cluster(cluster)) => lose_leader(cluster, rng).await,
+            (Fault::RestartServer | Fault::LoseLeader, _) => panic!("{fault:?} does not fit these servers"),
         }
     }
 }
@@ -169,14 +169,21 @@ fn manifest(edition: usize) -> String {
     )
 }
 
-async fn restart_leader(cluster: &mut Cluster, rng: &mut fastrand::Rng) {
+/// A 2.9 node that is killed can come back with a copy that differs from the others', even of a plain stream. So there
+/// the first leader stays dead, and later ones are asked to step down.
+async fn lose_leader(cluster: &mut Cluster, rng: &mut fastrand::Rng) {
     let streams = [Rig::EVENTS, KEYED_STREAM, WORK, Rig::OUTPUTS, "shop-leases"];
     let stream = streams[rng.usize(..streams.len())];
+    if !cluster.nodes.iter().all(Server::is_running) {
+        return cluster.depose_leader(stream).await;
+    }
     let leader = cluster.leader_of(stream).await;
     cluster.nodes[leader].kill();
     cluster.leader_of(stream).await;
-    cluster.nodes[leader].restart().await;
-    for stream in streams {
-        cluster.wait_for_copies(stream).await;
+    if cluster.bus().await.client.is_server_compatible(2, 10, 0) {
+        cluster.nodes[leader].restart().await;
+        for stream in streams {
+            cluster.wait_for_copies(stream).await;
+        }
     }
 }

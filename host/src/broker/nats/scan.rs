@@ -13,6 +13,8 @@ use super::{
 };
 
 const BATCH: u64 = 1_000;
+/// A cluster may put the consumer on a node that is down, and then gives no answer.
+const MOST_PLACINGS: u32 = 6;
 
 impl Api {
     /// Shows `take` the subject and headers of each message on `filter` that is there now, until it returns false.
@@ -28,7 +30,13 @@ impl Api {
             "filter_subject": filter, "deliver_policy": policy, "ack_policy": "none", "headers_only": true,
             "inactive_threshold": Duration::from_secs(10).as_nanos() as u64, "num_replicas": 1, "mem_storage": true,
         });
-        let consumer = self.create_consumer(stream, config).await?;
+        let mut placings = 1..MOST_PLACINGS;
+        let consumer = loop {
+            match self.create_consumer(stream, config.clone()).await {
+                Err(ApiError::Link(LinkError::Timeout)) if placings.next().is_some() => {}
+                created => break created?,
+            }
+        };
         let read = self.read_all(&consumer, take).await;
         // If this fails, the server removes it when it has been idle for a while.
         let _ = self.delete_consumer(stream, &consumer.name).await;
