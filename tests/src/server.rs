@@ -67,6 +67,10 @@ impl Server {
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.port.address()
     }

@@ -40,6 +40,10 @@ async fn a_cluster_may_lose_the_leader_of_the_hosts_own_streams() {
         assert_eq!(bus.jetstream.get_stream(stream).await.unwrap().cached_info().config.num_replicas, 3, "{stream}");
     }
 
+    bus.publish(Message::json("in.a", json!([{"reject": "no"}]))).await;
+    let has_id = bus.wait_for(Rig::FAILED, 1).await[0].header("Nats-Msg-Id").is_some();
+    assert_eq!(has_id, bus.client.is_server_compatible(2, 10, 0), "ids make the replicas of 2.9 drift");
+
     let leader = cluster.leader_of(Rig::EVENTS).await;
     cluster.nodes[leader].kill();
     cluster.leader_of(Rig::EVENTS).await;
