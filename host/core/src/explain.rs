@@ -37,7 +37,7 @@ pub fn explain<'r>(subscription: &'r Subscription, event: &Event) -> Vec<Verdict
     let (top, facts) = (&subscription.route, Facts::new(event, &subscription.reads));
     let keyless = subscription.order_key(&facts).err().map(|why| format!("{FAILS}: {why}"));
     let delivered = top.subject.matches(&event.subject) && keyless.is_none();
-    let taken = if delivered { Matches::find(top, &facts).leaves } else { Vec::new() };
+    let taken = if delivered { Matches::find(top, &facts).leaves.into_vec() } else { Vec::new() };
     let mut verdicts = Vec::new();
     visit(top, None, &facts, &taken, &mut verdicts);
     if top.subject.matches(&event.subject) && keyless.is_some() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::{
     expression::Expression,
@@ -14,7 +15,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Matches<'r> {
     /// In the manifest's order.
-    pub leaves: Vec<&'r Route>,
+    pub leaves: SmallVec<[&'r Route; 2]>,
     /// The first route whose expression could not be evaluated, and why.
     pub unreadable: Option<(&'r Route, String)>,
     /// Counts such routes too: they may have wanted the event, so it is not a fallback's.

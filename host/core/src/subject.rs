@@ -37,7 +37,9 @@ pub fn check_literal(subject: &str) -> Result<(), SubjectError> {
 fn check_tokens(subject: &str) -> Result<(), SubjectError> {
     if subject.len() > MAX_SUBJECT_BYTES {
         Err(SubjectError::TooLong(quoted(subject)))
-    } else if subject.contains(|c: char| c.is_whitespace() || c.is_control()) {
+    } else if !subject.bytes().all(|byte| byte.is_ascii_graphic())
+        && subject.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
         Err(SubjectError::Whitespace(quoted(subject)))
     } else if subject.as_bytes().split(|&byte| byte == b'.').any(<[u8]>::is_empty) {
         Err(SubjectError::EmptyToken(quoted(subject)))

@@ -20,6 +20,8 @@ use sandpost_core::{
     steps::{Branch, Remains, Walk},
 };
 
+use smallvec::SmallVec;
+
 use self::plan::Plan;
 pub use self::{
     intercept::StandIn,
@@ -241,7 +243,10 @@ impl From<Refusal> for Box<Failure> {
 }
 
 /// Runs `work` on each item at once. A lone item, the usual case, runs in place.
-async fn side_by_side<T, F: Future>(mut items: Vec<T>, work: impl Fn(T) -> F) -> impl Iterator<Item = F::Output> {
+async fn side_by_side<T, F: Future>(
+    mut items: SmallVec<[T; 1]>,
+    work: impl Fn(T) -> F,
+) -> impl Iterator<Item = F::Output> {
     let (one, many) = match items.len() {
         1 => (Some(work(items.swap_remove(0)).await), Vec::new()),
         _ => (None, join_all(items.into_iter().map(work)).await),

@@ -9,6 +9,8 @@ use sandpost_core::{
     steps::Branch,
 };
 
+use smallvec::SmallVec;
+
 use super::{Arrival, Moment, Run, failing::Doomed};
 use crate::broker::Broker;
 
@@ -19,7 +21,7 @@ const LOOK_AGAIN_AT_MOST_MS: u64 = 15_000;
 
 #[derive(Default)]
 pub struct Plan<'a> {
-    pub walks: Vec<(&'a Route, Option<Box<Branch>>)>,
+    pub walks: SmallVec<[(&'a Route, Option<Box<Branch>>); 1]>,
     pub waiting: Vec<Branch>,
     pub doomed: Vec<Doomed<'a>>,
 }

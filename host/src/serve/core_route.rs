@@ -2,9 +2,8 @@
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
-use futures_util::stream;
+use local_channel::mpsc;
 use sandpost_core::{event::Event, facts::Parsed, ids, job::Job};
-use tokio::sync::mpsc;
 
 use super::{
     Host,
@@ -38,14 +37,14 @@ pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<S
     // The old subscription goes only now that the new one stands, so that no request falls between them.
     replaced.iter().for_each(|replaced| replaced.stop.cancel());
     let Some(listener) = listener else { return };
-    let ((ordinary, ordinary_queue), (reentrant, reentrant_queue)) =
-        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let ((ordinary, ordinary_queue), (reentrant, reentrant_queue)) = (mpsc::channel(), mpsc::channel());
     let queue = Rc::new(Queue { station: station.clone(), count: Cell::new(0), bytes: Cell::new(0) });
-    let mut intake =
-        Intake { queue: queue.clone(), host: host.clone(), ordinary, reentrant, prefix: id_prefix(), serial: 0 };
-    let _listening = crate::own_task(tokio::task::unconstrained(
-        listener.run(station.stop.clone(), move |heard| intake.take(heard)),
-    ));
+    let mut intake = Intake { queue: queue.clone(), ordinary, reentrant, prefix: id_prefix(), serial: 0 };
+    let _listening = crate::own_task(tokio::task::unconstrained(listener.run(
+        station.stop.clone(),
+        host.pipeline.clock.clone(),
+        move |heard| intake.take(heard),
+    )));
     for stream in
         nats.streams_capturing(&subscription.route.subject).iter().filter(|name| **name != nats.names.events_stream())
     {
@@ -81,15 +80,14 @@ struct Queue {
 
 struct Intake {
     queue: Rc<Queue>,
-    host: Rc<Host>,
-    ordinary: mpsc::UnboundedSender<Queued>,
-    reentrant: mpsc::UnboundedSender<Queued>,
+    ordinary: mpsc::Sender<Queued>,
+    reentrant: mpsc::Sender<Queued>,
     prefix: String,
     serial: u64,
 }
 
 impl Intake {
-    fn take(&mut self, Heard { message, reply_to }: Heard) {
+    fn take(&mut self, Heard { message, reply_to, at_ms }: Heard) {
         let (queue, bytes, view) = (&self.queue, message.size(), self.queue.station.view());
         view.stats().received.add(1);
         if queue.count.get() >= MOST_QUEUED || queue.bytes.get() >= MOST_QUEUED_BYTES {
@@ -100,7 +98,7 @@ impl Intake {
         self.serial += 1;
         let id = ids::numbered(&self.prefix, self.serial);
         let nested = queue.station.caller.nested_for(&message, view.snapshot.manifest.max_hops);
-        let event = Event::arriving(message, id, self.host.pipeline.clock.now_ms(), None);
+        let event = Event::arriving(message, id, at_ms, None);
         let line = if nested.is_some() { &self.reentrant } else { &self.ordinary };
         // It fails only when time has run out for stopping, and what is left is then counted as shed.
         let _ = line.send(Queued { event, reply_to, bytes, nested });
@@ -108,7 +106,7 @@ impl Intake {
 }
 
 impl Queue {
-    async fn drain(&self, host: &Host, mut line: mpsc::UnboundedReceiver<Queued>, gate: Option<&Gate>) {
+    async fn drain(&self, host: &Host, line: mpsc::Receiver<Queued>, gate: Option<&Gate>) {
         let handle = async |Queued { event, reply_to, bytes, nested }| {
             let (view, job) = (self.station.view(), Job::fresh(event));
             view.run(
@@ -123,7 +121,7 @@ impl Queue {
             self.count.update(|count| count - 1);
             self.bytes.update(|held| held - bytes);
         };
-        work_through(stream::poll_fn(|cx| line.poll_recv(cx)), gate, &handle).await;
+        work_through(line, gate, &handle).await;
     }
 
     fn count_shed(&self, count: usize) {

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::{Nats, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
-const MOST_HELD: usize = 1_024;
+const MOST_HELD: usize = 2_048;
 const FEWEST_ASKED: usize = 8;
 const MOST_BYTES: usize = 32 << 20;
 /// Past this, a feed gets another event only when it has none.

@@ -2,11 +2,12 @@
 //! refused or may have been lost.
 
 use std::{
+    hash::BuildHasher,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use async_nats::{Client, Event, Message, ServerError, StatusCode, Subject, Subscriber, connection::State};
+use async_nats::{Client, Event, Message, ServerError, Statistics, StatusCode, Subscriber, connection::State};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, ids, text::quoted};
@@ -40,6 +41,7 @@ pub enum LinkError {
 pub struct Link {
     pub client: Client,
     inbox: String,
+    statistics: Arc<Statistics>,
     state: Arc<LinkState>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -66,7 +68,8 @@ pub enum Wants {
 }
 
 struct Waiter {
-    subject: Subject,
+    /// A hash, by which a denial finds it.
+    subject: u64,
     wants: Wants,
     answer: oneshot::Sender<Result<Message, LinkError>>,
 }
@@ -114,7 +117,7 @@ impl Link {
         let answers = subscribe(&client, format!("{inbox}*"), None).await;
         let _reader =
             AbortOnDropHandle::new(tokio::spawn(tokio::task::unconstrained(state.clone().read(answers, inbox.len()))));
-        Ok(Arc::new(Self { client, inbox, state, _reader }))
+        Ok(Arc::new(Self { statistics: client.statistics(), client, inbox, state, _reader }))
     }
 
     pub fn is_connected(&self) -> bool {
@@ -134,7 +137,7 @@ impl Link {
     }
 
     pub fn connects(&self) -> u64 {
-        self.client.statistics().connects.load(Relaxed)
+        self.statistics.connects.load(Relaxed)
     }
 
     pub fn was_denied_lately(&self) -> bool {
@@ -167,9 +170,8 @@ impl Link {
 
     /// Sends a request, and returns the means to wait for its answer.
     pub async fn send(&self, post: &Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
-        let (subject, headers) =
-            (Subject::from(post.subject.as_str()), wire::to_header_map(&post.headers).ok_or_else(bad_header)?);
-        let (awaited, reply) = self.expect(subject.clone(), wants);
+        let headers = wire::to_header_map(&post.headers).ok_or_else(bad_header)?;
+        let (subject, (awaited, reply)) = (post.subject.clone(), self.expect(&post.subject, wants));
         Box::pin(self.client.publish_with_reply_and_headers(subject, reply, headers, post.payload.clone()))
             .await
             .map_err(unsendable)?;
@@ -199,7 +201,7 @@ impl Link {
 
     /// Sends a message to ourselves. When it is back, the server has dealt with all that was sent before it.
     pub async fn round_trip(&self) -> Result<(), LinkError> {
-        let (awaited, subject) = self.expect(Subject::from(self.inbox.as_str()), Wants::AnyAnswer);
+        let (awaited, subject) = self.expect(&self.inbox, Wants::AnyAnswer);
         let echoed = async {
             self.client.publish(subject, Default::default()).await.map_err(unsendable)?;
             awaited.answer().await.map(drop)
@@ -207,11 +209,11 @@ impl Link {
         tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
     }
 
-    fn expect(&self, subject: Subject, wants: Wants) -> (Awaited<'_>, String) {
+    fn expect(&self, subject: &str, wants: Wants) -> (Awaited<'_>, String) {
         let ((answer, receiver), mut waiters) = (oneshot::channel(), self.state.waiters.lock());
         waiters.next_token += 1;
         let token = waiters.next_token;
-        waiters.by_token.insert(token, Waiter { subject, wants, answer });
+        waiters.by_token.insert(token, Waiter { subject: hash(subject), wants, answer });
         (Awaited { state: &self.state, token, receiver }, ids::numbered(&self.inbox, token))
     }
 }
@@ -228,6 +230,10 @@ fn is_stream_answer(message: &Message) -> bool {
     let starts = |with: &str| message.payload.starts_with(with.as_bytes());
     let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
     message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
+}
+
+fn hash(subject: &str) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(subject)
 }
 
 fn bad_header() -> LinkError {
@@ -312,7 +318,8 @@ impl LinkState {
             *denials = Denials { count: denials.count + EVENT_QUEUE, ..Denials::default() };
             return;
         };
-        for (_, waiter) in self.waiters.lock().by_token.extract_if(|_, waiter| waiter.subject.as_str() == subject) {
+        let denied = hash(&subject);
+        for (_, waiter) in self.waiters.lock().by_token.extract_if(|_, waiter| waiter.subject == denied) {
             let _ = waiter.answer.send(Err(LinkError::Denied(quoted(&subject))));
         }
         if text.contains("for Publish") && (!subject.starts_with('$') || subject.starts_with("$JS.ACK.")) {

@@ -1,6 +1,6 @@
 //! A core route's queue subscription.
 
-use std::{pin::pin, sync::Arc};
+use std::sync::Arc;
 
 use async_nats::{Message, Subscriber};
 use futures_util::{FutureExt, StreamExt};
@@ -12,10 +12,12 @@ use super::{
     link::{self, Link, LinkError},
     wire,
 };
+use crate::clock::Clock;
 
 pub struct Heard {
     pub message: Post,
     pub reply_to: Option<String>,
+    pub at_ms: u64,
 }
 
 pub struct Listener {
@@ -45,24 +47,26 @@ impl Nats {
 
 impl Listener {
     /// Passes on every message until `stop`, and then those that had arrived by the time it unsubscribed.
-    pub async fn run(mut self, stop: CancellationToken, mut hear: impl FnMut(Heard)) {
-        let mut stopped = pin!(stop.cancelled());
-        loop {
-            tokio::select! {
-                biased;
-                Some(message) = self.subscriber.next() => self.pass_on(message, &mut hear),
-                () = &mut stopped => break,
-            }
+    pub async fn run(mut self, stop: CancellationToken, clock: Clock, mut hear: impl FnMut(Heard)) {
+        while let Some(Some(first)) = stop.run_until_cancelled(self.subscriber.next()).await {
+            let at_ms = clock.now_ms();
+            self.pass_on(first, at_ms, &mut hear);
+            self.pass_on_rest(at_ms, &mut hear);
         }
         // Either fails only if the connection is lost, and then nothing more can arrive.
         let _ = self.subscriber.drain().await;
         let _ = self.link.round_trip().await;
+        self.pass_on_rest(clock.now_ms(), &mut hear);
+    }
+
+    /// Those that have arrived already, which share one reading of the clock.
+    fn pass_on_rest(&mut self, at_ms: u64, hear: &mut impl FnMut(Heard)) {
         while let Some(Some(message)) = self.subscriber.next().now_or_never() {
-            self.pass_on(message, &mut hear);
+            self.pass_on(message, at_ms, hear);
         }
     }
 
-    fn pass_on(&self, mut message: Message, hear: &mut impl FnMut(Heard)) {
+    fn pass_on(&self, mut message: Message, at_ms: u64, hear: &mut impl FnMut(Heard)) {
         let reply_to = message.reply.take().map(async_nats::Subject::into_string);
         // A leading wildcard also hears inboxes, and with them other clients' pulled messages under their own subjects.
         let overheard = self.subject.starts_with_wildcard()
@@ -70,7 +74,7 @@ impl Listener {
                 || message.subject.starts_with(&self.inbox_prefix)
                 || reply_to.as_ref().is_some_and(|reply| reply.starts_with("$JS.ACK.")));
         if !overheard {
-            hear(Heard { message: wire::to_post(message), reply_to });
+            hear(Heard { message: wire::to_post(message), reply_to, at_ms });
         }
     }
 }

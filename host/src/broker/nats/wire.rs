@@ -42,10 +42,10 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn parse(subject: &str) -> Option<Self> {
-        let rest = subject.strip_prefix("$JS.ACK.")?;
+        let rest = subject.strip_prefix("$JS.ACK.")?.as_bytes();
         // The longer form has a domain and an account in front of the stream, the consumer and the delivery count.
-        let names = if rest.bytes().filter(|&byte| byte == b'.').count() == 6 { 3 } else { 5 };
-        let mut numbers = rest.split('.').skip(names).map(|token| token.parse().ok());
+        let names = if rest.iter().filter(|&&byte| byte == b'.').count() == 6 { 3 } else { 5 };
+        let mut numbers = rest.split(|&byte| byte == b'.').skip(names).map(atoi::atoi);
         let mut next = || numbers.next().flatten();
         Some(Self { sequence: next()?, consumer_sequence: next()?, timestamp_ns: next()?, pending: next()? })
     }
