@@ -48,8 +48,8 @@ impl Default for Task {
 }
 
 impl Job {
-    pub fn fresh(event: Event) -> Self {
-        Self { event: Arc::new(event), progress: Progress::default() }
+    pub fn fresh(event: impl Into<Arc<Event>>) -> Self {
+        Self { event: event.into(), progress: Progress::default() }
     }
 
     /// An output that waits. Its id is that of the message, if it has one, so that a repeat is dropped.

@@ -81,18 +81,9 @@ impl<B: Broker> Run<'_, B> {
         let function = entry.name();
         let (verdict, cost) = match (self.pipeline.stand_ins.get(&plugin.name), &self.snapshot.plugins[plugin.index]) {
             (None, Some(loaded)) => {
-                let (caller, trace, stopwatch) = (self.caller.clone(), trace.to_vec(), Default::default());
-                loaded
-                    .call(Call {
-                        caller,
-                        route: route.path.clone(),
-                        entry,
-                        event: event.clone(),
-                        attempt,
-                        trace,
-                        stopwatch,
-                    })
-                    .await
+                let (caller, route, event) = (self.caller.clone(), route.path.clone(), event.clone());
+                let (trace, stopwatch) = (trace.to_vec(), Default::default());
+                loaded.call(Arc::new(Call { caller, route, entry, event, attempt, trace, stopwatch })).await
             }
             (Some(stand_in), _) => (stand_in.answer(plugin, entry, event), Cost::default()),
             (None, None) => (Verdict::Ended(Err(Failure::new(Kind::Failed, "it is not loaded"))), Cost::default()),

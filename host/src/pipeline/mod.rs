@@ -22,7 +22,7 @@ use sandpost_core::{
 
 use smallvec::SmallVec;
 
-use self::plan::Plan;
+use self::{failing::Doomed, plan::Plan};
 pub use self::{
     intercept::StandIn,
     witness::{Moment, Witness},
@@ -102,12 +102,45 @@ struct Stepped {
 
 impl<'a, B: Broker> Run<'a, B> {
     pub async fn finish(&self, parsed: Parsed) -> Settled {
-        let Plan { walks, mut waiting, mut doomed } = match self.plan(parsed) {
-            Ok(plan) => plan,
+        let route = match self.plan(parsed).map(Plan::into_lone_step) {
+            Ok(Ok(route)) => route,
+            Ok(Err(plan)) => return Box::pin(self.carry_out(*plan)).await,
             Err(look_again_ms) => return Settled::NotBefore(look_again_ms),
         };
+        // Most events have one step to take. Unless it fails, there is no progress to keep track of.
+        let (step, attempt) = (&route.stages()[0][0], 1);
+        let failure = match self.step(route, step, attempt).await {
+            Ok(Stepped { answer, .. }) => {
+                self.stats(route).succeeded.add(1);
+                if let Some(reply) = answer {
+                    self.answer(*reply).await;
+                }
+                return Settled::Done;
+            }
+            Err(failure) => failure,
+        };
+        Box::pin(async move {
+            let mut walk = Walk::new(route, None);
+            self.stall(&mut walk, route, 0, failure);
+            self.conclude([Walked { route, remains: walk.finish(), reply: None }], Vec::new(), Vec::new()).await
+        })
+        .await
+    }
+
+    async fn carry_out(&self, Plan { walks, waiting, doomed }: Plan<'a>) -> Settled {
+        let walked = side_by_side(walks, |(route, branch)| self.walk(route, branch)).await;
+        self.conclude(walked, waiting, doomed).await
+    }
+
+    /// Keeps what has failed for good, or else sends the reply, and says what is left to do.
+    async fn conclude(
+        &self,
+        walked: impl IntoIterator<Item = Walked<'a>>,
+        mut waiting: Vec<Branch>,
+        mut doomed: Vec<Doomed<'a>>,
+    ) -> Settled {
         let mut reply = None;
-        for walked in side_by_side(walks, |(route, branch)| self.walk(route, branch)).await {
+        for walked in walked {
             reply = reply.or(walked.reply);
             if let Some(remains) = walked.remains {
                 waiting.extend(remains.waiting);

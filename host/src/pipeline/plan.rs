@@ -26,6 +26,16 @@ pub struct Plan<'a> {
     pub doomed: Vec<Doomed<'a>>,
 }
 
+impl<'a> Plan<'a> {
+    /// The route, if all that there is to do is the first attempt at its only step.
+    pub fn into_lone_step(self) -> Result<&'a Route, Box<Self>> {
+        match (&self.walks[..], self.waiting.is_empty() && self.doomed.is_empty()) {
+            ([(route, None)], true) if matches!(route.stages(), [stage] if stage.len() == 1) => Ok(route),
+            _ => Err(Box::new(self)),
+        }
+    }
+}
+
 /// When to look again at a record that is due but cannot be done: less often, the longer that has been so.
 pub fn look_again_at(due_ms: u64, now_ms: u64) -> u64 {
     now_ms + (now_ms.saturating_sub(due_ms) / 4).clamp(LOOK_AGAIN_MS, LOOK_AGAIN_AT_MOST_MS)

@@ -77,8 +77,7 @@ impl Plugin {
     }
 
     /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
-    pub async fn call(self: &Arc<Self>, call: Call) -> (Verdict, Cost) {
-        let call = Arc::new(call);
+    pub async fn call(self: &Arc<Self>, call: Arc<Call>) -> (Verdict, Cost) {
         let gate = &call.caller.gate;
         let _slot = gate.slot().await;
         let expected_ns = self.busy_ns.load(Relaxed);

@@ -64,7 +64,7 @@ fn id_prefix() -> String {
 }
 
 struct Queued {
-    event: Event,
+    event: Arc<Event>,
     reply_to: Option<String>,
     bytes: usize,
     /// For a request from one of the route's own plugins.
@@ -98,7 +98,7 @@ impl Intake {
         self.serial += 1;
         let id = ids::numbered(&self.prefix, self.serial);
         let nested = queue.station.caller.nested_for(&message, view.snapshot.manifest.max_hops);
-        let event = Event::arriving(message, id, at_ms, None);
+        let event = Arc::new(Event::arriving(message, id, at_ms, None));
         let line = if nested.is_some() { &self.reentrant } else { &self.ordinary };
         // It fails only when time has run out for stopping, and what is left is then counted as shed.
         let _ = line.send(Queued { event, reply_to, bytes, nested });

@@ -26,31 +26,43 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
     mut work: impl FnMut(S::Item) -> F,
 ) {
     let (mut source, mut running, mut ended) = (pin!(source), FuturesUnordered::new(), false);
-    let mut spare = Box::pin(MaybeDone::Gone);
+    // Finished work leaves its box for the next, which so begins in memory that is still in the cache.
+    let mut spares = Vec::new();
     let mut turn = |cx: &mut std::task::Context<'_>| {
         let began = Instant::now();
         for round in 1.. {
             if round % CLOCK_EVERY == 0 && began.elapsed() > TURN {
                 return Poll::Ready(false);
             }
-            if !running.is_empty() && matches!(running.poll_next_unpin(cx), Poll::Ready(Some(_))) {
+            if !running.is_empty()
+                && let Poll::Ready(Some(spare)) = running.poll_next_unpin(cx)
+            {
+                spares.push(spare);
                 continue;
             }
             if ended || running.len() >= MOST_RUNNING || gate.is_some_and(|gate| !gate.has_room(cx)) {
                 break;
             }
             match source.poll_next_unpin(cx) {
-                // Work that never waits, as on a core route, is done in one place without joining the set.
-                Poll::Ready(Some(item)) if running.is_empty() => {
-                    spare.set(MaybeDone::Future(work(item)));
-                    if spare.as_mut().poll(cx).is_pending() {
-                        running.push(std::mem::replace(&mut spare, Box::pin(MaybeDone::Gone)));
+                Poll::Ready(Some(item)) => {
+                    let mut begun = spares.pop().unwrap_or_else(|| Box::pin(MaybeDone::Gone));
+                    begun.set(MaybeDone::Future(work(item)));
+                    // Work that never waits, as on a core route, does not join the set.
+                    if running.is_empty() && begun.as_mut().poll(cx).is_ready() {
+                        spares.push(begun);
+                    } else {
+                        running.push(async move {
+                            begun.as_mut().await;
+                            begun
+                        });
                     }
                 }
-                Poll::Ready(Some(item)) => running.push(Box::pin(MaybeDone::Future(work(item)))),
                 Poll::Ready(None) => ended = true,
                 Poll::Pending => break,
             }
+        }
+        if running.is_empty() {
+            spares.truncate(1);
         }
         if ended && running.is_empty() { Poll::Ready(true) } else { Poll::Pending }
     };

@@ -105,9 +105,9 @@ impl Reader for RouteReader<'_> {
         // They take turns, so that neither a backlog nor a burst of retries holds up the other.
         let source =
             stream::select(deliveries(&mut events).map(Either::Left), deliveries(&mut records).map(Either::Right));
-        let work = async |delivery| match delivery {
-            Either::Left(event) => handle_event(host, station, stream, event).await,
-            Either::Right(record) => Box::pin(handle_record(host, station, record)).await,
+        let work = |delivery| match delivery {
+            Either::Left(event) => Either::Left(handle_event(host, station, stream, event)),
+            Either::Right(record) => Either::Right(Box::pin(handle_record(host, station, record))),
         };
         finish_within(&session.hurry, host.finishing_time, work_through(source, Some(&station.caller.gate), &work))
             .await;
@@ -123,16 +123,19 @@ pub async fn close(events: Option<Feed>, records: Option<Feed>) {
     futures_util::future::join_all(events.into_iter().chain(records).map(Feed::close)).await;
 }
 
-async fn handle_event(host: &Host, station: &Station, stream: &str, delivery: Delivery) {
+/// Not an `async fn`, which would keep room for the delivery beside the job.
+fn handle_event(host: &Host, station: &Station, stream: &str, delivery: Delivery) -> impl Future<Output = ()> {
     let (view, (job, fault, receipt)) = (station.view(), delivery.into_job(stream));
     view.stats().received.add(1);
-    let run = view.run(host, &station.caller, &job, Arrival::Stored);
-    let settled = match fault {
-        Some(fault) => Box::pin(run.refuse(fault.to_owned())).await,
-        None => run.finish(Parsed::default()).await,
-    };
-    settle(host, &view.subscription().consumer, settled, receipt).await;
-    view.count_handled(host, job.event.timestamp_ms);
+    async move {
+        let run = view.run(host, &station.caller, &job, Arrival::Stored);
+        let settled = match fault {
+            Some(fault) => Box::pin(run.refuse(fault.to_owned())).await,
+            None => run.finish(Parsed::default()).await,
+        };
+        settle(host, &view.subscription().consumer, settled, receipt).await;
+        view.count_handled(host, job.event.timestamp_ms);
+    }
 }
 
 async fn handle_record(host: &Host, station: &Station, delivery: Delivery) {

@@ -8,8 +8,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     Nats, PlaceError,
+    answers::Wants,
     api::{self, Api, ApiError, absent_if, code},
-    link::{LinkError, PATIENCE, Wants},
+    link::{LinkError, PATIENCE},
     outbox::Backoff,
 };
 
@@ -98,7 +99,7 @@ pub async fn write_if(api: &Api, mut post: Post, expected: Option<u64>) -> Resul
         .extend(expected.map(|sequence| Header::new("Nats-Expected-Last-Subject-Sequence", sequence.to_string())));
     let written = async {
         api.link.connected().await;
-        api.link.send(&post, Wants::StreamAnswer).await?.answer().await
+        api.link.send(&post, Wants::StreamAnswer).await?.await
     };
     let answer = tokio::time::timeout(PATIENCE, written).await.unwrap_or(Err(LinkError::Timeout))?;
     let conflicts = [code::WRONG_LAST_SEQUENCE, code::WRONG_LAST_SEQUENCE_IN_FLIGHT];

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -37,7 +38,7 @@ struct Held {
 
 pub struct Ledger {
     nats: Nats,
-    held: RefCell<foldhash::HashMap<u64, Held>>,
+    held: RefCell<BTreeMap<u64, Held>>,
     bytes: Cell<usize>,
     /// Held, but not yet taken from the feed.
     pub untaken: Cell<usize>,

@@ -2,19 +2,22 @@
 //! refused or may have been lost.
 
 use std::{
-    hash::BuildHasher,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use async_nats::{Client, Event, Message, ServerError, Statistics, StatusCode, Subscriber, connection::State};
+use async_nats::{Client, Event, Message, ServerError, Statistics, Subscriber, connection::State};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, ids, text::quoted};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Settings, SettingsError, wire};
+use super::{
+    Settings, SettingsError,
+    answers::{Answers, Awaited, Wants},
+    wire,
+};
 use crate::observe::repeats;
 
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -48,30 +51,10 @@ pub struct Link {
 
 #[derive(Default)]
 struct LinkState {
-    waiters: Mutex<Waiters>,
+    answers: Answers,
     denials: Mutex<Denials>,
     /// Rises whenever the connection is lost or made.
     changes: watch::Sender<u64>,
-}
-
-#[derive(Default)]
-struct Waiters {
-    next_token: u64,
-    by_token: foldhash::HashMap<u64, Waiter>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wants {
-    AnyAnswer,
-    /// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
-    StreamAnswer,
-}
-
-struct Waiter {
-    /// A hash, by which a denial finds it.
-    subject: u64,
-    wants: Wants,
-    answer: oneshot::Sender<Result<Message, LinkError>>,
 }
 
 #[derive(Default)]
@@ -182,19 +165,15 @@ impl Link {
     /// cheaper than a timer for each.
     pub async fn time_out_streams(&self) {
         loop {
-            let newest = self.state.waiters.lock().next_token;
             tokio::time::sleep(PATIENCE).await;
-            let mut waiters = self.state.waiters.lock();
-            let overdue =
-                waiters.by_token.extract_if(|token, waiter| *token <= newest && waiter.wants == Wants::StreamAnswer);
-            overdue.for_each(|(_, waiter)| drop(waiter.answer.send(Err(LinkError::Timeout))));
+            self.state.answers.time_out_streams();
         }
     }
 
     pub async fn ask(&self, post: Post, patience: Duration) -> Result<Message, LinkError> {
         let asked = async {
             self.connected().await;
-            self.send(&post, Wants::AnyAnswer).await?.answer().await
+            self.send(&post, Wants::AnyAnswer).await?.await.map(|answer| *answer)
         };
         tokio::time::timeout(patience, asked).await.unwrap_or(Err(LinkError::Timeout))
     }
@@ -204,17 +183,15 @@ impl Link {
         let (awaited, subject) = self.expect(&self.inbox, Wants::AnyAnswer);
         let echoed = async {
             self.client.publish(subject, Default::default()).await.map_err(unsendable)?;
-            awaited.answer().await.map(drop)
+            awaited.await.map(drop)
         };
         tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
     }
 
     fn expect(&self, subject: &str, wants: Wants) -> (Awaited<'_>, String) {
-        let ((answer, receiver), mut waiters) = (oneshot::channel(), self.state.waiters.lock());
-        waiters.next_token += 1;
-        let token = waiters.next_token;
-        waiters.by_token.insert(token, Waiter { subject: hash(subject), wants, answer });
-        (Awaited { state: &self.state, token, receiver }, ids::numbered(&self.inbox, token))
+        let awaited = self.state.answers.expect(subject, wants);
+        let reply = ids::numbered(&self.inbox, awaited.token());
+        (awaited, reply)
     }
 }
 
@@ -226,16 +203,6 @@ pub async fn subscribe(client: &Client, subject: String, group: Option<String>) 
     subscribed.expect("subjects are checked at load, and the client never stops reconnecting")
 }
 
-fn is_stream_answer(message: &Message) -> bool {
-    let starts = |with: &str| message.payload.starts_with(with.as_bytes());
-    let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
-    message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
-}
-
-fn hash(subject: &str) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(subject)
-}
-
 fn bad_header() -> LinkError {
     LinkError::Unsendable("a header is malformed".into())
 }
@@ -244,36 +211,11 @@ fn unsendable(error: async_nats::PublishError) -> LinkError {
     LinkError::Unsendable(error.to_string())
 }
 
-pub struct Awaited<'a> {
-    state: &'a LinkState,
-    token: u64,
-    receiver: oneshot::Receiver<Result<Message, LinkError>>,
-}
-
-impl Awaited<'_> {
-    pub async fn answer(mut self) -> Result<Message, LinkError> {
-        (&mut self.receiver).await.unwrap_or(Err(LinkError::Interrupted))
-    }
-}
-
-impl Drop for Awaited<'_> {
-    fn drop(&mut self) {
-        if !self.receiver.is_terminated() {
-            self.state.waiters.lock().by_token.remove(&self.token);
-        }
-    }
-}
-
 impl LinkState {
     async fn read(self: Arc<Self>, mut answers: Subscriber, token_at: usize) {
         while let Some(message) = answers.next().await {
-            let Some(token) = message.subject.get(token_at..).and_then(|token| token.parse().ok()) else { continue };
-            let unheard = message.status == Some(StatusCode::NO_RESPONDERS);
-            if let std::collections::hash_map::Entry::Occupied(waiter) = self.waiters.lock().by_token.entry(token)
-                && (unheard || waiter.get().wants == Wants::AnyAnswer || is_stream_answer(&message))
-            {
-                // The asker may have just given up.
-                let _ = waiter.remove().answer.send(if unheard { Err(LinkError::NoResponders) } else { Ok(message) });
+            if let Some(token) = message.subject.as_bytes().get(token_at..).and_then(atoi::atoi) {
+                self.answers.hear(token, message);
             }
         }
     }
@@ -295,7 +237,7 @@ impl LinkState {
                         name,
                     );
                 }
-                self.waiters.lock().by_token.clear();
+                self.answers.interrupt();
                 self.changes.send_modify(|count| *count += 1);
             }
             Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions Violation") => {
@@ -318,10 +260,7 @@ impl LinkState {
             *denials = Denials { count: denials.count + EVENT_QUEUE, ..Denials::default() };
             return;
         };
-        let denied = hash(&subject);
-        for (_, waiter) in self.waiters.lock().by_token.extract_if(|_, waiter| waiter.subject == denied) {
-            let _ = waiter.answer.send(Err(LinkError::Denied(quoted(&subject))));
-        }
+        self.answers.deny(&subject);
         if text.contains("for Publish") && (!subject.starts_with('$') || subject.starts_with("$JS.ACK.")) {
             denials.of_work = Some(Instant::now());
         }

@@ -1,5 +1,6 @@
 //! NATS and JetStream. The only code that names async-nats.
 
+mod answers;
 mod api;
 mod barrier;
 mod depths;

@@ -15,8 +15,9 @@ use serde::de::IgnoredAny;
 
 use super::{
     Nats,
+    answers::Wants,
     api::{self, ApiError, StreamConfig, code},
-    link::{LinkError, Wants},
+    link::LinkError,
 };
 use crate::{
     broker::{Assurance, Broker, Refusal},
@@ -72,7 +73,20 @@ impl Broker for Nats {
             }
             return Ok(());
         }
-        Box::pin(self.post_watched(posts, assurance)).await
+        // The usual case on a durable route. Thousands wait here at once, so it keeps as little as it can.
+        let mut failure = None;
+        if let [post] = &posts[..]
+            && !self.is_old_cluster
+            && self.link.is_connected()
+            && self.directory.capturing(&post.subject).is_some()
+        {
+            let stored = async { self.link.send(post, Wants::StreamAnswer).await?.await };
+            match read_acknowledgement(stored.await) {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = Some(error),
+            }
+        }
+        Box::pin(self.post_watched(posts, assurance, failure)).await
     }
 
     async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
@@ -100,8 +114,17 @@ impl Broker for Nats {
 }
 
 impl Nats {
-    async fn post_watched(&self, mut posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
+    /// `failure` is what came of a first try, if there was one.
+    async fn post_watched(
+        &self,
+        mut posts: Vec<Post>,
+        assurance: Assurance,
+        failure: Option<ApiError>,
+    ) -> Result<(), Refusal> {
         let mut backoff = Backoff::default();
+        if let Some(error) = failure {
+            Box::pin(self.recover(&posts[0].subject, error, assurance, &mut backoff)).await?;
+        }
         while assurance != Assurance::Once
             && let Some(stream) = self.might_capture_unseen(&posts)
         {
@@ -177,7 +200,7 @@ impl Nats {
         let (mut first_error, mut unaccepted) = (None, Vec::new());
         for (post, sent) in posts.drain(..).zip(sent) {
             let verdict = match sent {
-                Ok(Some(awaited)) => awaited.answer().await.map_err(Into::into).and_then(read_acknowledgement),
+                Ok(Some(awaited)) => read_acknowledgement(awaited.await),
                 Ok(None) => passed.clone().and_then(|()| self.link.verify(&post.subject, mark)).map_err(Into::into),
                 Err(error) => Err(error.into()),
             };
@@ -199,7 +222,8 @@ async fn wait_or_refuse(assurance: Assurance, backoff: &mut Backoff) -> Result<(
     Ok(())
 }
 
-fn read_acknowledgement(answer: Message) -> Result<(), ApiError> {
+fn read_acknowledgement(answer: Result<Box<Message>, LinkError>) -> Result<(), ApiError> {
+    let answer = answer?;
     if answer.payload.starts_with(br#"{"stream""#) {
         Ok(())
     } else {
