@@ -22,7 +22,7 @@ use super::call::Stopwatch;
 
 const MOST_UNPOSTED_BYTES: usize = 32 << 20;
 
-/// Enough work waiting for a turn to keep the cores busy. Any more would be tied to a plugin that may be replaced.
+/// Enough work waiting for a turn to keep a core busy. Any more would be tied to a plugin that may be replaced.
 const BACKLOG_NS: u64 = 2_000_000;
 
 thread_local! {
@@ -48,6 +48,7 @@ pub struct Gate {
     turns: Semaphore,
     /// The expected running time of the calls that are waiting for a turn.
     backlog_ns: AtomicU64,
+    most_backlog_ns: u64,
     unposted_bytes: AtomicUsize,
     room: AtomicWaker,
     /// Lets one call of the route exceed the host's memory budget, so that no route starves or deadlocks on it.
@@ -60,6 +61,7 @@ impl Gate {
             slots: Semaphore::new(concurrency),
             turns: Semaphore::new(cores),
             backlog_ns: AtomicU64::new(0),
+            most_backlog_ns: BACKLOG_NS * cores as u64,
             unposted_bytes: AtomicUsize::new(0),
             room: AtomicWaker::new(),
             overdraft: Arc::new(Semaphore::new(1)),
@@ -70,13 +72,26 @@ impl Gate {
     pub fn has_room(&self, cx: &Context<'_>) -> bool {
         let has_room = || {
             self.slots.available_permits() > 0
-                && self.backlog_ns.load(SeqCst) < BACKLOG_NS
+                && self.backlog_ns.load(SeqCst) < self.most_backlog_ns
                 && self.unposted_bytes.load(SeqCst) < MOST_UNPOSTED_BYTES
         };
         has_room() || {
             self.room.register(cx.waker());
             has_room()
         }
+    }
+
+    /// Whether the cores have enough of the route's calls to go on with for a while.
+    pub fn is_stocked(&self) -> bool {
+        self.backlog_ns.load(SeqCst) >= self.most_backlog_ns / 2
+    }
+
+    pub async fn running_low(&self) {
+        poll_fn(|cx| {
+            self.room.register(cx.waker());
+            if self.is_stocked() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
     }
 
     /// Counts outputs against the route until the server has them.
@@ -171,7 +186,7 @@ impl Drop for Queued {
     fn drop(&mut self) {
         let gate = &self.caller.gate;
         // Waking at half, and not at each call, hands work over in batches.
-        if gate.backlog_ns.fetch_sub(self.expected_ns, SeqCst) - self.expected_ns < BACKLOG_NS / 2 {
+        if gate.backlog_ns.fetch_sub(self.expected_ns, SeqCst) - self.expected_ns < gate.most_backlog_ns / 2 {
             gate.room.wake();
         }
     }

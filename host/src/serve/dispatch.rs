@@ -15,8 +15,17 @@ use crate::sandbox::Gate;
 /// Most of them are only waiting for the server's answer.
 const MOST_RUNNING: usize = 4_096;
 /// How long one route has the thread before the connections and the other routes get it.
-const TURN: Duration = Duration::from_micros(300);
+const TURN: Duration = Duration::from_micros(500);
+/// How long finished calls may wait for others while the cores are busy, to be posted together.
+const GATHERING: Duration = Duration::from_millis(1);
 const CLOCK_EVERY: u32 = 4;
+
+/// Why a turn ended, if not for lack of anything to do.
+enum Turn<'a> {
+    Finished,
+    TimeIsUp,
+    Gathers(&'a Gate),
+}
 
 /// Runs `work` on each item until `source` has ended and all of it is finished.
 /// `source` is polled again after any work has progressed, so work may feed it without waking it.
@@ -29,15 +38,16 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
     // Finished work leaves its box for the next, which so begins in memory that is still in the cache.
     let mut spares = Vec::new();
     let mut turn = |cx: &mut std::task::Context<'_>| {
-        let began = Instant::now();
+        let (began, mut has_finished_any) = (Instant::now(), false);
         for round in 1.. {
             if round % CLOCK_EVERY == 0 && began.elapsed() > TURN {
-                return Poll::Ready(false);
+                return Poll::Ready(Turn::TimeIsUp);
             }
             if !running.is_empty()
                 && let Poll::Ready(Some(spare)) = running.poll_next_unpin(cx)
             {
                 spares.push(spare);
+                has_finished_any = true;
                 continue;
             }
             if ended || running.len() >= MOST_RUNNING || gate.is_some_and(|gate| !gate.has_room(cx)) {
@@ -64,12 +74,21 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
         if running.is_empty() {
             spares.truncate(1);
         }
-        if ended && running.is_empty() { Poll::Ready(true) } else { Poll::Pending }
+        match gate {
+            _ if ended && running.is_empty() => Poll::Ready(Turn::Finished),
+            Some(gate) if has_finished_any && gate.is_stocked() => Poll::Ready(Turn::Gathers(gate)),
+            _ => Poll::Pending,
+        }
     };
 
-    while !poll_fn(&mut turn).await {
-        // Unlike waking ourselves, this lets the runtime look at its sockets first.
-        tokio::task::yield_now().await;
+    loop {
+        match poll_fn(&mut turn).await {
+            Turn::Finished => return,
+            // Unlike waking ourselves, this lets the runtime look at its sockets first.
+            Turn::TimeIsUp => tokio::task::yield_now().await,
+            // Posting each by itself would wake this thread and the server for each, on the cores that the calls need.
+            Turn::Gathers(gate) => _ = tokio::time::timeout(GATHERING, gate.running_low()).await,
+        }
     }
 }
 
