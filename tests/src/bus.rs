@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::pull::OrderedConfig;
+use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::PublishAckFuture;
 use async_nats::jetstream::stream::{Config, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context};
@@ -166,10 +166,20 @@ impl Subscription {
 
 async fn consume(stream: &Stream) -> Vec<Message> {
     let count = stream.cached_info().state.messages as usize;
+    let config = pull::Config { ack_policy: AckPolicy::None, inactive_threshold: PATIENCE, ..pull::Config::default() };
     // A cluster may put it on a node that is down, and then gives no answer.
-    let create = async || timeout(Duration::from_secs(5), stream.create_consumer(OrderedConfig::default())).await.ok();
-    let consumer = eventually("a consumer", create).await.unwrap();
-    consumer.messages().await.unwrap().take(count).map(|message| message.unwrap().message.into()).collect().await
+    let create = async || timeout(Duration::from_secs(5), stream.create_consumer(config.clone())).await.ok();
+    let (consumer, mut messages) = (eventually("a consumer", create).await.unwrap(), Vec::new());
+    while messages.len() < count {
+        // The server drops a client that has 64 MiB pending. Reaching the bound ends a batch with an error.
+        let batch = consumer.fetch().max_messages((count - messages.len()).min(10_000)).max_bytes(16 << 20);
+        let mut batch = batch.messages().await.unwrap();
+        while let Some(Ok(message)) = batch.next().await {
+            messages.push(message.message.into());
+        }
+    }
+    stream.delete_consumer(&consumer.cached_info().name).await.unwrap();
+    messages
 }
 
 async fn peek(source: &Stream) -> Vec<Message> {
