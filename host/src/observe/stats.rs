@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 use sandpost_core::outcome::Kind;
 use serde::Serialize;
 
+/// Only the thread that serves events counts, so adding needs no locked instruction.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
 impl Counter {
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 
     pub fn get(&self) -> u64 {

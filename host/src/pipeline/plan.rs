@@ -19,9 +19,12 @@ const ROLLOUT_GRACE_MS: u64 = 60_000;
 const LOOK_AGAIN_MS: u64 = 1_000;
 const LOOK_AGAIN_AT_MOST_MS: u64 = 15_000;
 
+/// A route, and where it had stopped if it is resumed.
+type Start<'a> = (&'a Route, Option<Box<Branch>>);
+
 #[derive(Default)]
 pub struct Plan<'a> {
-    pub walks: SmallVec<[(&'a Route, Option<Box<Branch>>); 1]>,
+    pub walks: SmallVec<[Start<'a>; 1]>,
     pub waiting: Vec<Branch>,
     pub doomed: Vec<Doomed<'a>>,
 }

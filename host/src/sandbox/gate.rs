@@ -71,7 +71,7 @@ impl Gate {
     /// Whether another event should be begun. If not, the task is woken when that may have changed.
     pub fn has_room(&self, cx: &Context<'_>) -> bool {
         let has_room = || {
-            self.slots.available_permits() > 0
+            self.has_slot()
                 && self.backlog_ns.load(SeqCst) < self.most_backlog_ns
                 && self.unposted_bytes.load(SeqCst) < MOST_UNPOSTED_BYTES
         };
@@ -102,6 +102,10 @@ impl Gate {
 
     pub(super) fn has_backlog(&self) -> bool {
         self.backlog_ns.load(SeqCst) > 0
+    }
+
+    pub(super) fn has_slot(&self) -> bool {
+        self.slots.available_permits() > 0
     }
 
     pub(super) async fn slot(&self) -> Slot<'_> {
@@ -138,7 +142,7 @@ pub struct Slot<'a> {
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        if self.gate.slots.available_permits() == 0 {
+        if !self.gate.has_slot() {
             self.gate.room.wake();
         }
     }

@@ -79,7 +79,8 @@ impl Plugin {
     /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
     pub async fn call(self: &Arc<Self>, call: Arc<Call>) -> (Verdict, Cost) {
         let gate = &call.caller.gate;
-        let _slot = gate.slot().await;
+        // Nothing else begins while a call runs on the spot, so it takes a free slot only if it has to leave.
+        let slot = if gate.has_slot() { None } else { Some(gate.slot().await) };
         let expected_ns = self.busy_ns.load(Relaxed);
         let (mut work, mut busy) = (Box::pin(self.clone().run(call.clone())), Duration::ZERO);
         let inline = expected_ns < INLINE_NS && !gate.has_backlog();
@@ -87,6 +88,10 @@ impl Plugin {
         let ((ran, size), elapsed) = match begun {
             Poll::Ready(result) => (result, busy),
             Poll::Pending => {
+                let _slot = match slot {
+                    Some(slot) => slot,
+                    None => gate.slot().await,
+                };
                 let (moved, queued, call) =
                     (Instant::now(), Queued::new(&call.caller, expected_ns.max(INLINE_NS)), call.clone());
                 let task = self.sandbox.workers.spawn(async move { queued.take_turns(work, &call.stopwatch).await });

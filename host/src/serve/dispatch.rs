@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::pin,
+    pin::{Pin, pin},
     task::Poll,
     time::{Duration, Instant},
 };
@@ -61,10 +61,7 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
                     if running.is_empty() && begun.as_mut().poll(cx).is_ready() {
                         spares.push(begun);
                     } else {
-                        running.push(async move {
-                            begun.as_mut().await;
-                            begun
-                        });
+                        running.push(finish_in_place(begun));
                     }
                 }
                 Poll::Ready(None) => ended = true,
@@ -90,6 +87,12 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
             Turn::Gathers(gate) => _ = tokio::time::timeout(GATHERING, gate.running_low()).await,
         }
     }
+}
+
+/// Gives the box back when its work is done.
+async fn finish_in_place<F: Future>(mut work: Pin<Box<F>>) -> Pin<Box<F>> {
+    work.as_mut().await;
+    work
 }
 
 /// Lets `work` go on for `time` after `stop`, and then drops it.

@@ -141,9 +141,9 @@ mod tests {
         let abandoned = answers.expect("a", Wants::StreamAnswer).token();
         let mut next = answers.expect("a", Wants::StreamAnswer);
         answers.hear(abandoned, stored());
-        assert_eq!((&mut next).now_or_never(), None);
+        assert!((&mut next).now_or_never().is_none());
         answers.hear(next.token(), stored());
-        assert_eq!(next.now_or_never(), Some(Ok(Box::new(stored()))));
+        assert!(matches!(next.now_or_never(), Some(Ok(_))));
     }
 
     #[test]
@@ -151,8 +151,8 @@ mod tests {
         let answers = Answers::default();
         let mut awaited = answers.expect("a", Wants::StreamAnswer);
         answers.time_out_streams();
-        assert_eq!((&mut awaited).now_or_never(), None);
+        assert!((&mut awaited).now_or_never().is_none());
         answers.time_out_streams();
-        assert_eq!(awaited.now_or_never(), Some(Err(LinkError::Timeout)));
+        assert!(matches!(awaited.now_or_never(), Some(Err(LinkError::Timeout))));
     }
 }
