@@ -46,6 +46,8 @@ pub struct Ledger {
     settled: Cell<(Instant, usize, usize)>,
     /// To be handed back, each to come again no later than its time.
     returns: RefCell<Vec<(Subject, u64)>>,
+    /// Set while a stopping feed still has a pull open, which would only take what is handed back.
+    pub keeps_returns: Cell<bool>,
     pub changed: Notify,
     busy: Notify,
     /// Bounds the records in parts that are open, which the server counted only by their heads.
@@ -55,8 +57,8 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(nats: Nats) -> Rc<Self> {
         let (settled, large_records) = (Cell::new((Instant::now(), 0, 0)), Semaphore::new(16).into());
-        let (held, bytes, untaken, returns, changed, busy) = Default::default();
-        Rc::new(Self { nats, held, bytes, untaken, settled, returns, changed, busy, large_records })
+        let (held, bytes, untaken, returns, keeps_returns, changed, busy) = Default::default();
+        Rc::new(Self { nats, held, bytes, untaken, settled, returns, keeps_returns, changed, busy, large_records })
     }
 
     pub fn len(&self) -> usize {
@@ -108,7 +110,9 @@ impl Ledger {
                 self.busy.notified().await;
             }
             tokio::time::sleep(TEND_EVERY.min(ack_wait / 8)).await;
-            self.hand_back().await;
+            if !self.keeps_returns.get() {
+                self.hand_back().await;
+            }
             if last_round.elapsed() >= ack_wait / 4 && self.nats.link.is_connected() {
                 last_round = Instant::now();
                 let aged = |held: &mut Held| std::mem::replace(&mut held.aged, true).then(|| held.reply.clone());

@@ -8,8 +8,7 @@ use std::{
 };
 
 use async_nats::{Message, Subject, Subscriber};
-use futures_util::StreamExt;
-
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::{
     sync::{Notify, mpsc},
@@ -115,6 +114,24 @@ impl Puller {
             let pulled = self.pull(count, bytes, &stop).await;
             stop.run_until_cancelled(self.follow_up(pulled)).await;
         }
+        if self.ledger.keeps_returns.get() && self.link.is_connected() {
+            // Otherwise the pull runs out by itself, and what it takes waits out the ack wait.
+            let _ = tokio::time::timeout(SILENCE, self.withdraw()).await;
+        }
+        self.ledger.keeps_returns.set(false);
+    }
+
+    /// Makes the server forget the open pull. 2.9 loses a redelivery to one that nobody listens to any more.
+    async fn withdraw(&mut self) -> Option<()> {
+        self.subscriber.drain().await.ok()?;
+        self.link.round_trip().await.ok()?;
+        while let Some(Some(message)) = self.subscriber.next().now_or_never() {
+            if let Some(stamp) = message.reply.as_deref().and_then(Stamp::parse) {
+                self.receive(message, stamp);
+            }
+        }
+        // To count the pulls, it drops the abandoned ones.
+        self.info().await.ok().map(drop)
     }
 
     /// Waits until there is something to ask for.
@@ -178,7 +195,7 @@ impl Puller {
                 },
                 // Events that are on their way would wait out the ack wait unless they are received and handed back.
                 () = &mut stopped, if !stopping => {
-                    stopping = true;
+                    stopping = true; self.ledger.keeps_returns.set(true);
                     let linger = if was_busy || self.busy { BUSY_PULL } else { Duration::ZERO };
                     let end = deadline.deadline().min(tokio::time::Instant::now() + linger);
                     deadline.as_mut().reset(end);
