@@ -205,7 +205,7 @@ async fn an_event_that_is_handled_twice_has_its_outputs_stored_once() {
         host.stop().await;
         assert_eq!(calls(&host.log()), ["h"]);
         assert_eq!(rig.bus.count(Rig::OUTPUTS).await, 3);
-        rig.bus.jetstream.delete_consumer_from_stream("shop-in", "IN").await.unwrap();
+        rig.bus.delete_consumer("IN", "shop-in").await;
     }
 }
 

@@ -136,6 +136,13 @@ impl Bus {
         until(&format!("{consumer} to settle its events"), is_settled).await
     }
 
+    /// 2.9 can report that the folder is not empty, if it was just writing there. The consumer is gone all the same.
+    pub async fn delete_consumer(&self, stream: &str, consumer: &str) {
+        if let Err(error) = self.jetstream.delete_consumer_from_stream(consumer, stream).await {
+            assert!(error.to_string().contains("not empty"), "{error}");
+        }
+    }
+
     /// How many messages a consumer has yet to have acknowledged, if it exists.
     pub async fn owed(&self, stream: &str, consumer: &str) -> Option<usize> {
         let info = self.jetstream.get_stream_no_info(stream).await.ok()?.consumer_info(consumer).await.ok()?;
@@ -166,7 +173,12 @@ impl Subscription {
 
 async fn consume(stream: &Stream) -> Vec<Message> {
     let count = stream.cached_info().state.messages as usize;
-    let config = pull::Config { ack_policy: AckPolicy::None, inactive_threshold: PATIENCE, ..pull::Config::default() };
+    let config = pull::Config {
+        ack_policy: AckPolicy::None,
+        memory_storage: true,
+        inactive_threshold: PATIENCE,
+        ..pull::Config::default()
+    };
     // A cluster may put it on a node that is down, and then gives no answer.
     let create = async || timeout(Duration::from_secs(5), stream.create_consumer(config.clone())).await.ok();
     let (consumer, mut messages) = (eventually("a consumer", create).await.unwrap(), Vec::new());

@@ -53,7 +53,7 @@ async fn a_cluster_may_lose_the_leader_of_the_hosts_own_streams() {
 #[tokio::test]
 async fn a_deleted_consumer_is_made_again_and_neither_skips_new_events_nor_replays_old_ones() {
     let stage = Stage::new(&[r#"route.main.start = "new""#]).await;
-    let source = stage.bus.create_stream("IN", &["in.>"]).await;
+    stage.bus.create_stream("IN", &["in.>"]).await;
     let mut earlier = stage.run().await;
     stage.send_many(3, json!([stage.visit("/before")])).await;
     stage.settled("IN").await;
@@ -61,7 +61,7 @@ async fn a_deleted_consumer_is_made_again_and_neither_skips_new_events_nor_repla
     earlier.stop().await;
 
     let _host = stage.run().await;
-    source.delete_consumer(CONSUMER).await.unwrap();
+    stage.bus.delete_consumer("IN", CONSUMER).await;
     stage.send(json!([stage.visit("/after")])).await;
     stage.reports(4).await;
     stage.settled("IN").await;

@@ -27,6 +27,7 @@ pub mod code {
     pub const NOT_ENABLED_FOR_ACCOUNT: u32 = 10039;
     pub const SEQUENCE_NOT_FOUND: u32 = 10043;
     pub const NO_STORAGE: u32 = 10047;
+    pub const GENERAL: u32 = 10051;
     pub const MESSAGE_TOO_LARGE: u32 = 10054;
     pub const DELETE_FAILED: u32 = 10057;
     pub const STREAM_EXISTS: u32 = 10058;
@@ -244,7 +245,11 @@ impl Api {
 
     pub async fn delete_consumer(&self, stream: &str, name: &str) -> Result<(), ApiError> {
         let deleted = self.call::<Value>(&format!("CONSUMER.DELETE.{stream}.{name}"), Value::Null).await;
-        absent_if(&[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND], deleted).map(drop)
+        match absent_if(&[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND], deleted) {
+            // 2.9 can fail to remove the folder of a consumer that it has deleted.
+            Err(error) if error.is(&[code::GENERAL]) && self.consumer(stream, name).await?.is_none() => Ok(()),
+            other => other.map(drop),
+        }
     }
 
     /// The first message on `subject` at or after `sequence`.
