@@ -99,8 +99,7 @@ pub struct StreamState {
     pub first_seq: u64,
     pub last_seq: u64,
     pub consumer_count: u64,
-    pub num_deleted: u64,
-    pub deleted: Vec<u64>,
+
     pub subjects: Option<BTreeMap<String, u64>>,
 }
 
@@ -112,6 +111,7 @@ pub struct ConsumerInfo {
     pub delivered: Position,
     pub ack_floor: Position,
     pub num_ack_pending: u64,
+    pub num_redelivered: u64,
     pub num_waiting: u64,
     pub num_pending: u64,
 }
@@ -301,15 +301,6 @@ impl Api {
             from = next.sequence + 1;
         }
         Ok(())
-    }
-
-    /// The sequences between a stream's first and last that hold no message, unless there are more than `most`.
-    pub async fn gaps(&self, stream: &str, most: u64) -> Result<Vec<u64>, ApiError> {
-        if !self.stream(stream).await?.is_some_and(|info| (1..=most).contains(&info.state.num_deleted)) {
-            return Ok(Vec::new());
-        }
-        let info: StreamInfo = self.call(&format!("STREAM.INFO.{stream}"), json!({ "deleted_details": true })).await?;
-        Ok(info.state.deleted)
     }
 
     /// The subjects in a stream that match `filter` and hold a message.

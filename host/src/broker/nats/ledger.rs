@@ -37,7 +37,7 @@ struct Held {
 }
 
 pub struct Ledger {
-    nats: Nats,
+    pub nats: Nats,
     held: RefCell<BTreeMap<u64, Held>>,
     bytes: Cell<usize>,
     /// Held, but not yet taken from the feed.

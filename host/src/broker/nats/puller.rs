@@ -20,6 +20,7 @@ use super::{
     Delivery, Nats, Placement, Reading,
     ledger::Ledger,
     link::{self, Link},
+    phantoms::Phantoms,
     wire::{self, Stamp},
 };
 use crate::{broker::Broker, observe::repeats};
@@ -58,8 +59,7 @@ pub struct Puller {
     busy: bool,
     /// The next message is larger than `max_payload` now allows, so it must be asked for with no limit in bytes.
     oversized: bool,
-    /// The server may have been killed since phantoms were last looked for.
-    suspects_phantoms: bool,
+    phantoms: Phantoms,
     /// The highest sequence that has been received or looked at.
     pub highest: u64,
     pub last_disconnect: Option<Instant>,
@@ -102,7 +102,7 @@ impl Puller {
             pulls,
             busy,
             oversized,
-            suspects_phantoms: true,
+            phantoms: Phantoms::default(),
             highest,
             last_disconnect,
             order,
@@ -150,12 +150,12 @@ impl Puller {
     }
 
     async fn follow_up(&mut self, pulled: Pulled) {
-        self.suspects_phantoms |= pulled != Pulled::Fine || matches!(self.order, Order::Broken(_));
+        if pulled != Pulled::Fine || matches!(self.order, Order::Broken(_)) {
+            self.phantoms.suspect();
+        }
         match pulled {
             // They matter only if they starve a pull.
-            Pulled::Fine if self.suspects_phantoms && !self.busy => {
-                self.suspects_phantoms = self.settle_phantoms().await.is_err();
-            }
+            Pulled::Fine if !self.busy => self.phantoms.look(&self.ledger, &self.placement),
             Pulled::Fine => {}
             Pulled::Disconnected => self.rescue().await,
             Pulled::Troubled => {
