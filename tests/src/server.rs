@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -65,6 +67,18 @@ impl Server {
             process.kill().unwrap();
             process.wait().unwrap();
         }
+    }
+
+    /// Lets it write all that it knows and exit.
+    pub fn stop(&mut self) {
+        let mut process = self.process.take().expect("the server is not running");
+        kill_process(Pid::from_child(&process), Signal::INT).unwrap();
+        process.wait().unwrap();
+    }
+
+    /// The file in which it keeps what a consumer has delivered.
+    pub fn consumer_state(&self, stream: &str, consumer: &str) -> PathBuf {
+        self.folder.path().join(format!("jetstream/$G/streams/{stream}/obs/{consumer}/o.dat"))
     }
 
     pub fn is_running(&self) -> bool {

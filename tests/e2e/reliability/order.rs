@@ -184,11 +184,20 @@ async fn events_in_backoff_survive_order_by_being_added_and_removed() {
 
 #[tokio::test]
 async fn an_unacknowledged_event_that_is_gone_from_its_stream_is_not_waited_for() {
-    let stage = Stage::new(&[ORDERED]).await;
+    let mut stage = Stage::new(&[ORDERED]).await;
     let consumer = stage.set_ack_wait(Duration::from_secs(1)).await;
     stage.bus.publish_all((0..3).map(|_| keyed("a", json!([])))).await;
     assert_eq!(consumer.fetch().max_messages(3).messages().await.unwrap().count().await, 3);
+
+    // As after a crash, the stream knows of a deletion and the consumer does not.
+    stage.rig.server.stop();
+    let file = stage.server.consumer_state("IN", CONSUMER);
+    let earlier = std::fs::read(&file).unwrap();
+    stage.restart_server().await;
     stage.bus.jetstream.get_stream("IN").await.unwrap().delete_message(2).await.unwrap();
+    stage.rig.server.stop();
+    std::fs::write(file, earlier).unwrap();
+    stage.restart_server().await;
 
     let _host = stage.run().await;
     stage.settled("IN").await;
