@@ -1,10 +1,10 @@
 //! The native loops from stream to stream. Each acknowledges an event only once its output is stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::{self, consumer::pull};
-use async_nats::{Client, HeaderMap, header::NATS_MESSAGE_ID};
+use async_nats::{Client, HeaderMap, Message, Subject, header::NATS_MESSAGE_ID};
 use bytes::Bytes;
 use futures_util::StreamExt;
 
@@ -37,7 +37,7 @@ pub async fn pipelined(client: Client) -> Result<()> {
         tokio::select! {
             biased;
             Some(confirmation) = confirmations.next() => {
-                ensure!(confirmation.payload.starts_with(br#"{"stream""#), "an output was refused: {confirmation:?}");
+                ensure_stored(&confirmation)?;
                 let token: u64 = confirmation.subject[inbox.len() + 1..].parse()?;
                 client.publish(unconfirmed.remove(&token).context("an unknown confirmation")?, Bytes::new()).await?;
             }
@@ -50,6 +50,34 @@ pub async fn pipelined(client: Client) -> Result<()> {
             }
         }
     }
+}
+
+/// As `pipelined`, but all outputs share a reply subject, as those of a batch do in the host. It takes the answers to
+/// come in order with none missing, which is too trusting for real use.
+pub async fn one_reply_subject(client: Client) -> Result<()> {
+    let inbox = Subject::from(client.new_inbox());
+    let mut confirmations = client.subscribe(inbox.clone()).await?;
+    let (mut events, mut unconfirmed) = (pull(&client).await?, VecDeque::new());
+    loop {
+        tokio::select! {
+            biased;
+            Some(confirmation) = confirmations.next() => {
+                ensure_stored(&confirmation)?;
+                client.publish(unconfirmed.pop_front().context("an unknown confirmation")?, Bytes::new()).await?;
+            }
+            event = events.next(), if unconfirmed.len() < MOST_UNCONFIRMED => {
+                let event = event.context("the consumer has gone")??;
+                let (headers, payload) = output(&event)?;
+                unconfirmed.push_back(event.message.reply.context("an event has no ack subject")?);
+                client.publish_with_reply_and_headers(OUTPUT, inbox.clone(), headers, payload).await?;
+            }
+        }
+    }
+}
+
+fn ensure_stored(confirmation: &Message) -> Result<()> {
+    ensure!(confirmation.payload.starts_with(br#"{"stream""#), "an output was refused: {confirmation:?}");
+    Ok(())
 }
 
 async fn pull(client: &Client) -> Result<pull::Stream> {

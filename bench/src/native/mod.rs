@@ -16,6 +16,7 @@ pub enum Form {
     /// As `Core`, but posts each payload as it came.
     Echo,
     Pipelined,
+    OneReplySubject,
     OneByOne,
 }
 
@@ -25,6 +26,7 @@ pub async fn serve(form: Form, url: &str) -> Result<()> {
         Form::Core | Form::Bare => core_loop::serve(client, form == Form::Core, |order| price_order(&order)).await,
         Form::Echo => core_loop::serve(client, true, Ok).await,
         Form::Pipelined => durable_loop::pipelined(client).await,
+        Form::OneReplySubject => durable_loop::one_reply_subject(client).await,
         Form::OneByOne => durable_loop::one_by_one(client).await,
     }
 }

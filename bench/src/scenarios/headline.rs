@@ -22,8 +22,10 @@ pub fn all(scale: Scale) -> Vec<Scenario> {
         Scenario::new("durable", "stream to stream on file storage, from a backlog")
             .case("native-pipelined", Baseline::Native(Form::Pipelined), Trial::Backlog(backlog))
             .case("sandpost", durable, Trial::Backlog(backlog))
+            .case("native-one-reply", Baseline::Native(Form::OneReplySubject), Trial::Backlog(backlog))
             .case("native-await", Baseline::Native(Form::OneByOne), Trial::Backlog(scale.backlog(8_000)))
             .claim(rate("sandpost").over("native-pipelined").at_least(0.95).charted("Durable, to pipelined Rust"))
+            .claim(rate("sandpost").over("native-one-reply"))
             .claim(rate("sandpost").over("native-await").at_least(5.0).charted("Durable, to publish-await-ack")),
         Scenario::new("isolation", "a fresh instance for each event, on core NATS")
             .case("native", NATIVE, Trial::Flood)

@@ -1,11 +1,12 @@
 //! What comes off the bus and what goes onto it.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::header::{self, Header};
 
 /// One message taken from the bus.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     /// The same on every attempt, route and step.
     pub id: String,
@@ -50,7 +51,7 @@ impl Event {
 }
 
 /// A message as it travels.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Post {
     pub subject: String,
     pub headers: Vec<Header>,

@@ -29,6 +29,7 @@ pub enum TraceError {
 #[derive(Clone, Default)]
 pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
 
+/// It ends when it is dropped.
 pub struct Span {
     /// What the step's outputs and outgoing calls carry.
     pub headers: Vec<Header>,
@@ -102,11 +103,12 @@ impl Tracer {
 }
 
 impl Span {
-    pub fn end(self, failure: Option<&Failure>) {
-        if let (Some(context), Some(failure)) = (&self.context, failure) {
+    pub fn fail(self, failure: Box<Failure>) -> Box<Failure> {
+        if let Some(context) = &self.context {
             context.span().set_attribute(KeyValue::new("error.type", failure.kind.to_string()));
             context.span().set_status(Status::error(failure.reason.clone()));
         }
+        failure
     }
 }
 

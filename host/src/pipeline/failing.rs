@@ -14,7 +14,7 @@ use sandpost_core::{
 };
 
 use super::{
-    Arrival, Moment, Pipeline, Run, Settled,
+    Arrival, Called, Moment, Pipeline, Run, Settled,
     intercept::Occasion,
     plan::{hand_back_until, look_again_at},
 };
@@ -137,13 +137,12 @@ impl<'a, B: Broker> Run<'a, B> {
             .await
             .into();
         let step = format!("on_error/{}/{}", failed.step, self.job.progress.generation);
-        let posted = match outcome {
-            Ok(messages) => {
-                self.post(route, &step, &event, messages, &span.headers).await.map_err(|it| self.blame(it, handler))
-            }
-            Err(failure) => Err(failure),
+        let check =
+            |messages| self.check(route, &step, &event, messages, &span.headers).map_err(|it| self.blame(it, handler));
+        let posted = match outcome.and_then(check) {
+            Ok(outputs) => self.post_step(Called { route, outputs, span }, handler).await,
+            Err(failure) => Err(span.fail(failure)),
         };
-        span.end(posted.as_ref().err().map(Box::as_ref));
         if let Err(failure) = posted {
             repeats::warn(&format!("`on_error` of route `{}` failed too", route.path), failure.reason);
         }

@@ -19,7 +19,6 @@ use sandpost_core::{
     route::{Delivery, PluginRef, Route, Subscription},
     steps::{Branch, Remains, Walk},
 };
-
 use smallvec::SmallVec;
 
 use self::{failing::Doomed, plan::Plan};
@@ -30,7 +29,10 @@ pub use self::{
 use crate::{
     broker::{Assurance, Broker, Refusal},
     clock::Clock,
-    observe::{stats::RouteStats, trace::Tracer},
+    observe::{
+        stats::RouteStats,
+        trace::{Span, Tracer},
+    },
     reload::Snapshot,
     sandbox::Caller,
 };
@@ -100,31 +102,52 @@ struct Stepped {
     answer: Option<Box<Post>>,
 }
 
+/// A step whose outputs have passed their checks, and are yet to be posted.
+pub struct Called<'a> {
+    pub route: &'a Route,
+    pub outputs: Checked,
+    pub span: Span,
+}
+
 impl<'a, B: Broker> Run<'a, B> {
     pub async fn finish(&self, parsed: Parsed) -> Settled {
-        let route = match self.plan(parsed).map(Plan::into_lone_step) {
-            Ok(Ok(route)) => route,
-            Ok(Err(plan)) => return Box::pin(self.carry_out(*plan)).await,
-            Err(look_again_ms) => return Settled::NotBefore(look_again_ms),
+        match self.begin(parsed).await {
+            Ok(called) => self.end(called).await,
+            Err(settled) => settled,
+        }
+    }
+
+    /// Most events have one step to take, and no progress to keep track of unless it fails. Such an event stops here
+    /// once that step has been called, and [`Self::end`] does the rest. Any other is taken all the way.
+    pub async fn begin(&self, parsed: Parsed) -> Result<Called<'a>, Settled> {
+        let route = match self.plan(parsed).map_err(Settled::NotBefore)?.into_lone_step() {
+            Ok(route) => route,
+            Err(plan) => return Err(Box::pin(self.carry_out(*plan)).await),
         };
-        // Most events have one step to take. Unless it fails, there is no progress to keep track of.
-        let (step, attempt) = (&route.stages()[0][0], 1);
-        let failure = match self.step(route, step, attempt).await {
-            Ok(Stepped { answer, .. }) => {
+        match self.call_step(route, &route.stages()[0][0], 1).await {
+            Ok((called, _)) => Ok(called),
+            Err(failure) => Err(Box::pin(self.fail_lone_step(route, failure)).await),
+        }
+    }
+
+    pub async fn end(&self, called: Called<'a>) -> Settled {
+        let route = called.route;
+        match self.post_step(called, &route.stages()[0][0]).await {
+            Ok(reply) => {
                 self.stats(route).succeeded.add(1);
-                if let Some(reply) = answer {
+                if let Some(reply) = reply {
                     self.answer(*reply).await;
                 }
-                return Settled::Done;
+                Settled::Done
             }
-            Err(failure) => failure,
-        };
-        Box::pin(async move {
-            let mut walk = Walk::new(route, None);
-            self.stall(&mut walk, route, 0, failure);
-            self.conclude([Walked { route, remains: walk.finish(), reply: None }], Vec::new(), Vec::new()).await
-        })
-        .await
+            Err(failure) => Box::pin(self.fail_lone_step(route, failure)).await,
+        }
+    }
+
+    async fn fail_lone_step(&self, route: &'a Route, failure: Box<Failure>) -> Settled {
+        let mut walk = Walk::new(route, None);
+        self.stall(&mut walk, route, 0, failure);
+        self.conclude([Walked { route, remains: walk.finish(), reply: None }], Vec::new(), Vec::new()).await
     }
 
     async fn carry_out(&self, Plan { walks, waiting, doomed }: Plan<'a>) -> Settled {
@@ -180,36 +203,41 @@ impl<'a, B: Broker> Run<'a, B> {
         }
     }
 
-    /// Calls one step inside its interceptors, and posts what it returned, but for a reply.
-    async fn step(&self, route: &Route, step: &PluginRef, attempt: u32) -> Result<Stepped, Box<Failure>> {
+    async fn step(&self, route: &'a Route, step: &PluginRef, attempt: u32) -> Result<Stepped, Box<Failure>> {
+        let (called, stopped) = self.call_step(route, step, attempt).await?;
+        Ok(Stepped { stopped, answer: self.post_step(called, step).await? })
+    }
+
+    /// Calls one step inside its interceptors, and checks its messages as a set. Also says whether one stopped it.
+    async fn call_step(
+        &self,
+        route: &'a Route,
+        step: &PluginRef,
+        attempt: u32,
+    ) -> Result<(Called<'a>, bool), Box<Failure>> {
         let event = &self.job.event;
         let span = self.pipeline.tracer.begin(event, &route.path, &step.name, attempt);
         let (outcome, stopped) = self.intercepted(route, step, attempt, &span.headers).await;
-        let posted = match outcome {
-            Ok(messages) => {
-                self.post(route, &step.name, event, messages, &span.headers).await.map_err(|it| self.blame(it, step))
-            }
-            Err(failure) => Err(failure),
-        };
-        span.end(posted.as_ref().err().map(Box::as_ref));
-        Ok(Stepped { stopped, answer: posted? })
+        let check =
+            |messages| self.check(route, &step.name, event, messages, &span.headers).map_err(|it| self.blame(it, step));
+        match outcome.and_then(check) {
+            Ok(outputs) => Ok((Called { route, outputs, span }, stopped)),
+            Err(failure) => Err(span.fail(failure)),
+        }
     }
 
-    /// Checks a call's messages as a set, then posts them. Returns the reply, which has to wait for the other steps.
-    async fn post(
+    /// Posts a step's outputs. Returns its reply, which has to wait for the other steps.
+    async fn post_step(
         &self,
-        route: &Route,
-        step: &str,
-        event: &Event,
-        messages: Vec<Message>,
-        trace: &[Header],
+        Called { route, outputs, span }: Called<'_>,
+        step: &PluginRef,
     ) -> Result<Option<Box<Post>>, Box<Failure>> {
-        let outputs = self.check(route, step, event, messages, trace)?;
         let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
-        self.pipeline.broker.post(outputs.now, self.assurance()).await?;
-        if !outputs.later.is_empty() {
-            Box::pin(self.post_later(route, outputs.later)).await?;
+        let mut posted = self.pipeline.broker.post(outputs.now, self.assurance()).await;
+        if posted.is_ok() && !outputs.later.is_empty() {
+            posted = Box::pin(self.post_later(route, outputs.later)).await;
         }
+        posted.map_err(|refusal| span.fail(self.blame(refusal.into(), step)))?;
         self.stats(route).posted.add(count as u64);
         Ok(outputs.reply)
     }

@@ -8,7 +8,6 @@ use sandpost_core::{
     route::Route,
     steps::Branch,
 };
-
 use smallvec::SmallVec;
 
 use super::{Arrival, Moment, Run, failing::Doomed};

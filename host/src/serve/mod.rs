@@ -1,6 +1,7 @@
 //! The running host: starts a task for each route, swaps snapshots under them, and stops them.
 
 mod core_route;
+mod courier;
 mod dispatch;
 mod ordered;
 mod places;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use sandpost_core::{
     facts::{Facts, Parsed},
     job::Job,
@@ -20,10 +20,11 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
     Host,
+    courier::Courier,
     dispatch::{finish_within, work_through},
     places::Session,
     station::{Station, Status},
-    stored::{self, close, deliveries},
+    stored::{close, deliveries},
 };
 use crate::{
     broker::nats::{Delivery, Feed, Placement, Reading, Receipt, Shelf},
@@ -109,7 +110,16 @@ impl Ordered<'_> {
         let stream = session.places.events.as_ref().map_or("", Placement::stream);
         let work = stream::poll_fn(|cx| self.next_work(&mut sources, stream, cx).map(Some))
             .take_until(session.ending.cancelled());
-        let all = work_through(work, Some(&self.station.caller.gate), |work| self.carry_out(work));
+        let courier = Courier::new(self.host, self.station, async |(key, receipt), settled| {
+            self.settle(key, receipt, settled).await
+        });
+        let carry_out = |work| match work {
+            Work::Move(Move::Run(key, Taken { job, parsed, receipt, is_new: true })) => {
+                courier.take(job, parsed, (key, receipt)).left_future()
+            }
+            other => Box::pin(self.carry_out(other)).right_future(),
+        };
+        let all = courier.attend(work_through(work, Some(&self.station.caller.gate), carry_out));
         finish_within(&session.hurry, self.host.finishing_time, all).await;
         self.lanes.take();
         close(sources.events, sources.records).await;
@@ -184,27 +194,26 @@ impl Ordered<'_> {
 
     async fn carry_out(&self, work: Work) {
         match work {
-            Work::Move(Move::Run(key, taken)) => {
-                let ran = self.run(&key, taken).await;
-                self.lanes.borrow_mut().ran(key, ran);
+            Work::Move(Move::Run(key, Taken { job, parsed, receipt, .. })) => {
+                self.settle(key, receipt, self.finish(&job, parsed).await).await;
             }
             Work::Move(Move::Resume(key)) => {
-                let ran = Box::pin(self.resume(&key)).await;
+                let ran = self.resume(&key).await;
                 self.resuming.update(|count| count - 1);
                 self.lanes.borrow_mut().ran(key, ran);
             }
             Work::Move(Move::Shelve(key, taken)) => {
-                Box::pin(self.shelf.put(&key, Place::Back, taken.job.clone())).await;
+                self.shelf.put(&key, Place::Back, taken.job.clone()).await;
                 self.acknowledge(&taken.job, taken.receipt, taken.is_new).await;
                 self.lanes.borrow_mut().shelved(key);
             }
             Work::Refuse(taken, why) => {
                 let view = self.station.view();
-                Box::pin(view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).refuse(why)).await;
+                view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).refuse(why).await;
                 self.acknowledge(&taken.job, taken.receipt, taken.is_new).await;
             }
             Work::Open(record) => {
-                let opened = Box::pin(self.host.nats().open_when_due(record, &self.host.pipeline.clock)).await;
+                let opened = self.host.nats().open_when_due(record, &self.host.pipeline.clock).await;
                 let taken =
                     opened.map(|(job, receipt)| Taken { job, parsed: Parsed::default(), receipt, is_new: false });
                 if let Some(refusal) = taken.and_then(|taken| self.enter(taken)) {
@@ -214,16 +223,17 @@ impl Ordered<'_> {
         }
     }
 
-    async fn run(&self, key: &str, Taken { job, parsed, receipt, is_new }: Taken) -> Ran {
-        let ran = match self.finish(&job, parsed).await {
-            deferred @ Settled::NotBefore(_) => {
-                Box::pin(stored::settle(self.host, self.shelf.consumer, deferred, receipt)).await;
-                return Ran::Done;
-            }
-            settled => self.keep_in_front(key, settled).await,
+    /// Settles the event at the head of a key's lane, and lets the lane move on.
+    async fn settle(&self, key: Key, receipt: Receipt, settled: Settled) {
+        let ran = if let Settled::NotBefore(due_ms) = settled {
+            receipt.defer(due_ms);
+            Ran::Done
+        } else {
+            let ran = self.keep_in_front(&key, settled).await;
+            receipt.acknowledge().await;
+            ran
         };
-        self.acknowledge(&job, receipt, is_new).await;
-        ran
+        self.lanes.borrow_mut().ran(key, ran);
     }
 
     async fn resume(&self, key: &str) -> Ran {
@@ -251,7 +261,7 @@ impl Ordered<'_> {
     async fn acknowledge(&self, job: &Job, receipt: Receipt, is_new: bool) {
         receipt.acknowledge().await;
         if is_new {
-            self.station.view().count_handled(self.host, job.event.timestamp_ms);
+            self.station.view().count_handled(self.host.pipeline.clock.since_epoch(), job.event.timestamp_ms);
         }
     }
 }

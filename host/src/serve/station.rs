@@ -48,9 +48,9 @@ impl View {
     }
 
     /// Counts a stored event that has had its first outcome.
-    pub fn count_handled(&self, host: &Host, stored_ms: u64) {
+    pub fn count_handled(&self, since_epoch: Duration, stored_ms: u64) {
         self.stats().handled.add(1);
-        self.stats().ages.observe(host.pipeline.clock.since_epoch().saturating_sub(Duration::from_millis(stored_ms)));
+        self.stats().ages.observe(since_epoch.saturating_sub(Duration::from_millis(stored_ms)));
     }
 
     pub fn run<'a>(

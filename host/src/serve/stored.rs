@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use futures_util::{StreamExt, future::Either, stream};
+use futures_util::{FutureExt, StreamExt, future::Either, stream};
 use sandpost_core::{
     facts::Parsed,
     job::{Job, Task},
@@ -12,6 +12,7 @@ use sandpost_core::{
 
 use super::{
     Host,
+    courier::Courier,
     dispatch::{finish_within, work_through},
     ordered,
     places::{Places, Reader, Session, keep_reading},
@@ -105,12 +106,22 @@ impl Reader for RouteReader<'_> {
         // They take turns, so that neither a backlog nor a burst of retries holds up the other.
         let source =
             stream::select(deliveries(&mut events).map(Either::Left), deliveries(&mut records).map(Either::Right));
+        let consumer = station.view().subscription().consumer.clone();
+        let courier =
+            Courier::new(host, station, async |receipt, settled| settle(host, &consumer, settled, receipt).await);
         let work = |delivery| match delivery {
-            Either::Left(event) => Either::Left(handle_event(host, station, stream, event)),
-            Either::Right(record) => Either::Right(Box::pin(handle_record(host, station, record))),
+            Either::Left(event) => {
+                let (job, fault, receipt) = Delivery::into_job(event, stream);
+                station.view().stats().received.add(1);
+                match fault {
+                    None => courier.take(job, Parsed::default(), receipt).left_future(),
+                    Some(fault) => courier.refuse(job, fault.to_owned(), receipt).boxed_local().right_future(),
+                }
+            }
+            Either::Right(record) => handle_record(host, station, record).boxed_local().right_future(),
         };
-        finish_within(&session.hurry, host.finishing_time, work_through(source, Some(&station.caller.gate), &work))
-            .await;
+        let all = courier.attend(work_through(source, Some(&station.caller.gate), &work));
+        finish_within(&session.hurry, host.finishing_time, all).await;
         close(events, records).await;
     }
 }
@@ -121,21 +132,6 @@ pub fn deliveries(feed: &mut Option<Feed>) -> impl futures_util::Stream<Item = D
 
 pub async fn close(events: Option<Feed>, records: Option<Feed>) {
     futures_util::future::join_all(events.into_iter().chain(records).map(Feed::close)).await;
-}
-
-/// Not an `async fn`, which would keep room for the delivery beside the job.
-fn handle_event(host: &Host, station: &Station, stream: &str, delivery: Delivery) -> impl Future<Output = ()> {
-    let (view, (job, fault, receipt)) = (station.view(), delivery.into_job(stream));
-    view.stats().received.add(1);
-    async move {
-        let run = view.run(host, &station.caller, &job, Arrival::Stored);
-        let settled = match fault {
-            Some(fault) => Box::pin(run.refuse(fault.to_owned())).await,
-            None => run.finish(Parsed::default()).await,
-        };
-        settle(host, &view.subscription().consumer, settled, receipt).await;
-        view.count_handled(host, job.event.timestamp_ms);
-    }
 }
 
 async fn handle_record(host: &Host, station: &Station, delivery: Delivery) {

@@ -10,14 +10,33 @@ use async_nats::{Message, StatusCode};
 use parking_lot::Mutex;
 use sandpost_core::text::quoted;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use smallvec::SmallVec;
 
-use super::link::LinkError;
+use super::{link::LinkError, tally::Tally};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wants {
     AnyAnswer,
     /// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
     StreamAnswer,
+    /// A stream's answer to each of many messages. The last is given, if they were all stored.
+    Tally(Box<Tally>),
+}
+
+/// The subjects that were published to, by which a denial finds those who wait.
+#[derive(Default)]
+pub struct SubjectHashes(SmallVec<[u64; 1]>);
+
+impl SubjectHashes {
+    pub fn of(subject: &str) -> Self {
+        Self([hash(subject)].into())
+    }
+
+    pub fn add(&mut self, subject: &str) {
+        let hash = hash(subject);
+        if self.0.last() != Some(&hash) {
+            self.0.push(hash);
+        }
+    }
 }
 
 /// A slot is used again at once, but under a new token, so a late answer finds nobody.
@@ -25,8 +44,7 @@ pub enum Wants {
 pub struct Answers(Mutex<SlotMap<DefaultKey, Waiter>>);
 
 struct Waiter {
-    /// A hash, by which a denial finds it.
-    subject: u64,
+    subjects: SubjectHashes,
     wants: Wants,
     /// Whether it has lived through a call of [`Answers::time_out_streams`].
     aged: bool,
@@ -43,24 +61,30 @@ impl Waiter {
 }
 
 impl Answers {
-    pub fn expect(&self, subject: &str, wants: Wants) -> Awaited<'_> {
-        let waiter = Waiter { subject: hash(subject), wants, aged: false, waker: None, answer: None };
+    pub fn expect(&self, subjects: SubjectHashes, wants: Wants) -> Awaited<'_> {
+        let waiter = Waiter { subjects, wants, aged: false, waker: None, answer: None };
         Awaited { answers: self, key: self.0.lock().insert(waiter) }
     }
 
     pub fn hear(&self, token: u64, message: Message) {
         let mut waiters = self.0.lock();
         let Some(waiter) = waiters.get_mut(KeyData::from_ffi(token).into()) else { return };
-        if message.status == Some(StatusCode::NO_RESPONDERS) {
-            waiter.answer(Err(LinkError::NoResponders));
-        } else if waiter.wants == Wants::AnyAnswer || is_stream_answer(&message) {
-            waiter.answer(Ok(Box::new(message)));
+        match &mut waiter.wants {
+            _ if message.status == Some(StatusCode::NO_RESPONDERS) => waiter.answer(Err(LinkError::NoResponders)),
+            Wants::StreamAnswer | Wants::Tally(_) if !is_stream_answer(&message) => {}
+            Wants::AnyAnswer | Wants::StreamAnswer => waiter.answer(Ok(Box::new(message))),
+            Wants::Tally(tally) => {
+                tally.hear(&message.payload);
+                if let Some(is_stored) = tally.verdict() {
+                    waiter.answer(if is_stored { Ok(Box::new(message)) } else { Err(LinkError::InDoubt) });
+                }
+            }
         }
     }
 
     pub fn deny(&self, subject: &str) {
         let denied = hash(subject);
-        self.fail(LinkError::Denied(quoted(subject)), |waiter| waiter.subject == denied);
+        self.fail(LinkError::Denied(quoted(subject)), |waiter| waiter.subjects.0.contains(&denied));
     }
 
     pub fn interrupt(&self) {
@@ -70,7 +94,7 @@ impl Answers {
     /// Gives up on the streams' answers that were already awaited at the last call.
     pub fn time_out_streams(&self) {
         self.fail(LinkError::Timeout, |waiter| {
-            waiter.wants == Wants::StreamAnswer && std::mem::replace(&mut waiter.aged, true)
+            !matches!(waiter.wants, Wants::AnyAnswer) && std::mem::replace(&mut waiter.aged, true)
         });
     }
 
@@ -92,6 +116,15 @@ pub struct Awaited<'a> {
 impl Awaited<'_> {
     pub fn token(&self) -> u64 {
         self.key.data().as_ffi()
+    }
+
+    /// Tells a tally what was sent.
+    pub fn close(&self, sent: usize, subjects: SubjectHashes) {
+        let waiter = &mut self.answers.0.lock()[self.key];
+        waiter.subjects = subjects;
+        if let Wants::Tally(tally) = &mut waiter.wants {
+            tally.close(sent);
+        }
     }
 }
 
@@ -138,8 +171,8 @@ mod tests {
     #[test]
     fn a_late_answer_does_not_confirm_the_next_request() {
         let answers = Answers::default();
-        let abandoned = answers.expect("a", Wants::StreamAnswer).token();
-        let mut next = answers.expect("a", Wants::StreamAnswer);
+        let abandoned = answers.expect(SubjectHashes::of("a"), Wants::StreamAnswer).token();
+        let mut next = answers.expect(SubjectHashes::of("a"), Wants::StreamAnswer);
         answers.hear(abandoned, stored());
         assert!((&mut next).now_or_never().is_none());
         answers.hear(next.token(), stored());
@@ -149,7 +182,7 @@ mod tests {
     #[test]
     fn a_stream_has_a_whole_period_to_answer() {
         let answers = Answers::default();
-        let mut awaited = answers.expect("a", Wants::StreamAnswer);
+        let mut awaited = answers.expect(SubjectHashes::of("a"), Wants::StreamAnswer);
         answers.time_out_streams();
         assert!((&mut awaited).now_or_never().is_none());
         answers.time_out_streams();

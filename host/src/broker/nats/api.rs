@@ -90,6 +90,8 @@ pub struct StreamConfig {
     pub num_replicas: usize,
     pub max_msg_size: i64,
     pub no_ack: bool,
+    /// In nanoseconds.
+    pub duplicate_window: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -99,7 +101,6 @@ pub struct StreamState {
     pub first_seq: u64,
     pub last_seq: u64,
     pub consumer_count: u64,
-
     pub subjects: Option<BTreeMap<String, u64>>,
 }
 

@@ -26,6 +26,8 @@ pub struct Directory {
     streams: RefCell<Vec<Rc<StreamInfo>>>,
     by_subject: RefCell<PatternMap<Rc<StreamInfo>>>,
     pub has_jetstream: Cell<bool>,
+    /// Whether the server is a node of a 2.9 cluster.
+    pub is_old_cluster: Cell<bool>,
     is_partial: Cell<bool>,
     /// A stream that has been down since the host started, and so might capture any subject.
     pub unseen: RefCell<Option<String>>,
@@ -76,6 +78,7 @@ impl Directory {
             return Ok(());
         }
         let (begun, listing) = (Instant::now(), self.list(api).await);
+        self.is_old_cluster.set(api.link.is_clustered() && !api.link.client.is_server_compatible(2, 10, 0));
         match &listing {
             Ok(streams) => self.replace(streams, true),
             Err(ApiError::NoJetStream) if !self.has_jetstream.get() => self.replace(&[], false),

@@ -99,7 +99,7 @@ pub async fn write_if(api: &Api, mut post: Post, expected: Option<u64>) -> Resul
         .extend(expected.map(|sequence| Header::new("Nats-Expected-Last-Subject-Sequence", sequence.to_string())));
     let written = async {
         api.link.connected().await;
-        api.link.send(&post, Wants::StreamAnswer).await?.await
+        api.link.send(post, Wants::StreamAnswer).await?.await
     };
     let answer = tokio::time::timeout(PATIENCE, written).await.unwrap_or(Err(LinkError::Timeout))?;
     let conflicts = [code::WRONG_LAST_SEQUENCE, code::WRONG_LAST_SEQUENCE_IN_FLIGHT];

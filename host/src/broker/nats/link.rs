@@ -2,11 +2,12 @@
 //! refused or may have been lost.
 
 use std::{
+    future::ready,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use async_nats::{Client, Event, Message, ServerError, Statistics, Subscriber, connection::State};
+use async_nats::{Client, Event, Message, ServerError, Statistics, Subject, Subscriber, connection::State};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, ids, text::quoted};
@@ -15,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Settings, SettingsError,
-    answers::{Answers, Awaited, Wants},
+    answers::{Answers, Awaited, SubjectHashes, Wants},
     wire,
 };
 use crate::observe::repeats;
@@ -39,6 +40,8 @@ pub enum LinkError {
     Denied(String),
     #[error("{0}")]
     Unsendable(String),
+    #[error("the stream did not take a whole batch as new")]
+    InDoubt,
 }
 
 pub struct Link {
@@ -90,7 +93,7 @@ impl Link {
         let (for_events, name) = (state.clone(), format!("sandpost {name}"));
         let options = settings.options()?.name(&name).event_callback(move |event| {
             for_events.note(event, &name, speaks);
-            std::future::ready(())
+            ready(())
         });
         let client = options
             .connect(&settings.servers[..])
@@ -105,6 +108,10 @@ impl Link {
 
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.client.server_info().cluster.is_some()
     }
 
     pub fn changes(&self) -> watch::Receiver<u64> {
@@ -142,22 +149,23 @@ impl Link {
     }
 
     /// The client's futures are large, and are boxed here so that every event's own stays small and cheap to move.
-    pub fn publish(&self, post: Post) -> impl Future<Output = Result<(), LinkError>> {
-        match wire::to_header_map(&post.headers) {
-            Some(headers) => Box::pin(self.client.publish_with_headers(post.subject, headers, post.payload))
-                .map_err(unsendable)
-                .left_future(),
-            None => std::future::ready(Err(bad_header())).right_future(),
-        }
+    pub fn publish(&self, post: Post, reply: Option<&Subject>) -> impl Future<Output = Result<(), LinkError>> {
+        let Some(headers) = wire::to_header_map(post.headers) else { return ready(Err(bad_header())).right_future() };
+        let (client, payload) = (&self.client, post.payload);
+        Box::pin(match reply {
+            Some(reply) => {
+                client.publish_with_reply_and_headers(post.subject, reply.clone(), headers, payload).left_future()
+            }
+            None => client.publish_with_headers(post.subject, headers, payload).right_future(),
+        })
+        .map_err(unsendable)
+        .left_future()
     }
 
     /// Sends a request, and returns the means to wait for its answer.
-    pub async fn send(&self, post: &Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
-        let headers = wire::to_header_map(&post.headers).ok_or_else(bad_header)?;
-        let (subject, (awaited, reply)) = (post.subject.clone(), self.expect(&post.subject, wants));
-        Box::pin(self.client.publish_with_reply_and_headers(subject, reply, headers, post.payload.clone()))
-            .await
-            .map_err(unsendable)?;
+    pub async fn send(&self, post: Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
+        let (awaited, reply) = self.expect(SubjectHashes::of(&post.subject), wants);
+        self.publish(post, Some(&reply)).await?;
         Ok(awaited)
     }
 
@@ -173,14 +181,14 @@ impl Link {
     pub async fn ask(&self, post: Post, patience: Duration) -> Result<Message, LinkError> {
         let asked = async {
             self.connected().await;
-            self.send(&post, Wants::AnyAnswer).await?.await.map(|answer| *answer)
+            self.send(post, Wants::AnyAnswer).await?.await.map(|answer| *answer)
         };
         tokio::time::timeout(patience, asked).await.unwrap_or(Err(LinkError::Timeout))
     }
 
     /// Sends a message to ourselves. When it is back, the server has dealt with all that was sent before it.
     pub async fn round_trip(&self) -> Result<(), LinkError> {
-        let (awaited, subject) = self.expect(&self.inbox, Wants::AnyAnswer);
+        let (awaited, subject) = self.expect(SubjectHashes::of(&self.inbox), Wants::AnyAnswer);
         let echoed = async {
             self.client.publish(subject, Default::default()).await.map_err(unsendable)?;
             awaited.await.map(drop)
@@ -188,10 +196,11 @@ impl Link {
         tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
     }
 
-    fn expect(&self, subject: &str, wants: Wants) -> (Awaited<'_>, String) {
-        let awaited = self.state.answers.expect(subject, wants);
+    /// Returns the means to wait for an answer, and the subject on which it must come.
+    pub fn expect(&self, subjects: SubjectHashes, wants: Wants) -> (Awaited<'_>, Subject) {
+        let awaited = self.state.answers.expect(subjects, wants);
         let reply = ids::numbered(&self.inbox, awaited.token());
-        (awaited, reply)
+        (awaited, reply.into())
     }
 }
 

@@ -3,6 +3,7 @@
 mod answers;
 mod api;
 mod barrier;
+mod batch;
 mod depths;
 mod directory;
 mod errands;
@@ -25,6 +26,7 @@ mod services;
 mod settings;
 mod shelf;
 mod streams;
+mod tally;
 mod unused;
 mod wire;
 
@@ -41,6 +43,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{api::Api, barrier::Barrier, directory::Directory, link::Link};
 pub use self::{
     api::ApiError,
+    batch::{Batch, BatchStream},
     depths::Depths,
     failed::FailedEntry,
     feed::{Delivery, Feed, Reading},
@@ -69,8 +72,6 @@ pub struct Shared {
     api: Api,
     directory: Rc<Directory>,
     barrier: Rc<Barrier>,
-    /// Whether the server is a node of a 2.9 cluster.
-    is_old_cluster: bool,
     /// The bytes that all feeds hold together.
     held_bytes: Rc<Cell<usize>>,
     /// Keeps this host from racing itself when it changes something on the server.
@@ -107,7 +108,6 @@ impl Nats {
             crate::own_task(barrier.clone().serve(link.clone())),
             crate::own_task(async move { swept.time_out_streams().await }),
         ];
-        let is_old_cluster = link.client.server_info().cluster.is_some() && !link.client.is_server_compatible(2, 10, 0);
         let (settings, (pulls, others, held_bytes, changing)) = (Arc::new(settings), Default::default());
         Self(Rc::new(Shared {
             names,
@@ -118,7 +118,7 @@ impl Nats {
             api,
             directory,
             barrier,
-            is_old_cluster,
+
             held_bytes,
             changing,
             _tasks,

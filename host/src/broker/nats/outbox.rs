@@ -69,24 +69,11 @@ impl Broker for Nats {
             |post: &Post| post.size() <= UNWATCHED_BYTES && self.directory.capturing(&post.subject).is_none();
         if posts.is_empty() || (assurance == Assurance::Once && posts.iter().all(is_loose)) {
             for post in posts {
-                self.link.publish(post).await.map_err(|error| Refusal::Final(error.to_string()))?;
+                self.link.publish(post, None).await.map_err(|error| Refusal::Final(error.to_string()))?;
             }
             return Ok(());
         }
-        // The usual case on a durable route. Thousands wait here at once, so it keeps as little as it can.
-        let mut failure = None;
-        if let [post] = &posts[..]
-            && !self.is_old_cluster
-            && self.link.is_connected()
-            && self.directory.capturing(&post.subject).is_some()
-        {
-            let stored = async { self.link.send(post, Wants::StreamAnswer).await?.await };
-            match read_acknowledgement(stored.await) {
-                Ok(()) => return Ok(()),
-                Err(error) => failure = Some(error),
-            }
-        }
-        Box::pin(self.post_watched(posts, assurance, failure)).await
+        Box::pin(self.post_watched(posts, assurance)).await
     }
 
     async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
@@ -114,17 +101,8 @@ impl Broker for Nats {
 }
 
 impl Nats {
-    /// `failure` is what came of a first try, if there was one.
-    async fn post_watched(
-        &self,
-        mut posts: Vec<Post>,
-        assurance: Assurance,
-        failure: Option<ApiError>,
-    ) -> Result<(), Refusal> {
+    async fn post_watched(&self, mut posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal> {
         let mut backoff = Backoff::default();
-        if let Some(error) = failure {
-            Box::pin(self.recover(&posts[0].subject, error, assurance, &mut backoff)).await?;
-        }
         while assurance != Assurance::Once
             && let Some(stream) = self.might_capture_unseen(&posts)
         {
@@ -176,23 +154,23 @@ impl Nats {
     /// On 2.9 each replica drops repeats by itself, and one that restarts forgets the ids of deleted messages. It then
     /// stores a repeat that the others drop, numbers all later messages differently, and deletes the wrong ones.
     /// So a replicated stream that deletes as it goes gets no ids there: a repeat is better than a loss.
-    fn keep_replicas_alike(&self, post: &mut Post, is_record: bool) {
-        let drifts = |stream: &StreamConfig| stream.num_replicas > 1 && (is_record || stream.retention != "limits");
-        if self.is_old_cluster && self.directory.capturing(&post.subject).is_some_and(|stream| drifts(&stream.config)) {
-            post.headers.retain(|header| header.name != header::MESSAGE_ID);
-        }
+    pub(super) fn would_drift(&self, stream: &StreamConfig, is_record: bool) -> bool {
+        self.directory.is_old_cluster.get() && stream.num_replicas > 1 && (is_record || stream.retention != "limits")
     }
 
     /// Sends all of `posts` before waiting for any, and keeps those that were not accepted.
     /// Returns what was wrong with the first of them.
     async fn try_posting(&self, posts: &mut Vec<Post>, must_be_stored: bool) -> Option<ApiError> {
         self.link.connected().await;
-        posts.iter_mut().for_each(|post| self.keep_replicas_alike(post, must_be_stored));
         let (mark, mut sent) = (self.link.mark(), Vec::with_capacity(posts.len()));
-        for post in posts.iter() {
-            sent.push(match must_be_stored || self.directory.capturing(&post.subject).is_some() {
-                true => self.link.send(post, Wants::StreamAnswer).await.map(Some),
-                false => self.link.publish(post.clone()).await.map(|()| None),
+        for post in posts.iter_mut() {
+            let stream = self.directory.capturing(&post.subject);
+            if stream.as_ref().is_some_and(|stream| self.would_drift(&stream.config, must_be_stored)) {
+                post.headers.retain(|header| header.name != header::MESSAGE_ID);
+            }
+            sent.push(match must_be_stored || stream.is_some() {
+                true => self.link.send(post.clone(), Wants::StreamAnswer).await.map(Some),
+                false => self.link.publish(post.clone(), None).await.map(|()| None),
             });
         }
 

@@ -230,9 +230,9 @@ impl Nats {
         }
         self.require_provisioning(format_args!("there is no stream `{name}`"))?;
         self.directory.outwait_deletion().await;
-        let clustered = self.link.client.server_info().cluster.is_some();
+
         config["description"] = self.signature().into();
-        config["num_replicas"] = self.settings.replicas.unwrap_or(if clustered { 3 } else { 1 }).into();
+        config["num_replicas"] = self.settings.replicas.unwrap_or(if self.link.is_clustered() { 3 } else { 1 }).into();
         config["max_bytes"] = if capped { ROOM_ASKED.into() } else { (-1).into() };
         if config["discard"].is_null() {
             config["discard"] = "new".into();

@@ -1,6 +1,6 @@
 //! Between the client's messages and ours.
 
-use async_nats::{HeaderMap, HeaderName, HeaderValue, Message};
+use async_nats::{HeaderMap, HeaderName, HeaderValue, Message, header::NATS_MESSAGE_ID};
 use bytes::Bytes;
 use sandpost_core::{
     event::Post,
@@ -21,11 +21,16 @@ pub fn to_post(message: Message) -> Post {
 }
 
 /// None if a header cannot be written, which the checks on outputs and records rule out.
-pub fn to_header_map(headers: &[Header]) -> Option<HeaderMap> {
+pub fn to_header_map(headers: Vec<Header>) -> Option<HeaderMap> {
     const HOPS: HeaderName = HeaderName::from_static(header::HOPS);
     let mut map = HeaderMap::new();
     for Header { name, value } in headers {
-        map.append(if name == header::HOPS { HOPS } else { name.parse().ok()? }, value.parse::<HeaderValue>().ok()?);
+        let name = match name.as_str() {
+            header::HOPS => HOPS,
+            header::MESSAGE_ID => NATS_MESSAGE_ID,
+            other => other.parse().ok()?,
+        };
+        map.append(name, HeaderValue::try_from(value).ok()?);
     }
     Some(map)
 }
