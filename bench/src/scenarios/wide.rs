@@ -9,6 +9,9 @@ use crate::setup::{Module, PRICE, Setup};
 use crate::trials::commands::Command;
 use crate::trials::{Backlog, Trial, Trial::Flood};
 
+/// About 10 µs of work, which is worth another core only when one cannot keep up.
+const MIDDLING: &str = "compute = 5_500";
+
 pub fn all(scale: Scale) -> Vec<Scenario> {
     let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
     let sizes = [("16B", 16), ("1kB", 1_000), ("64kB", 64_000), ("1MB", 1_000_000)];
@@ -60,6 +63,7 @@ fn core_features(plain: &Setup) -> Scenario {
         .case("plain", plain.clone(), Flood)
         .case_on(order().over_types(10), "ten-types", nested(Setup::core(), 10, by_type), Flood)
         .case("when", plain.clone().key(when), Flood)
+        .case("computing-10us", Setup::core().workload(MIDDLING), Flood)
         .case("three-interceptors", three(wrapped, Module::Example("timer")), Flood)
         .case_on(order().with_outputs(100), "fan-out-100", Setup::core().workload("extra_copies = 99"), Flood)
         .against_first()
@@ -74,6 +78,8 @@ fn durable_features(scale: Scale) -> Scenario {
     Scenario::new("durable-features", "features of a durable route; rates count input events")
         .case("plain", durable().workload(""), backlog(50_000))
         .case("own-stream", durable().workload(""), own_stream)
+        .case("computing-10us", durable().workload(MIDDLING), backlog(40_000))
+        .case("live-to-core", durable().workload(""), Flood)
         .case_on(order().with_outputs(3), "three-steps", steps, backlog(20_000))
         .case_on(order().with_outputs(100), "fan-out-100", durable().workload("extra_copies = 99"), backlog(1_000))
         .case("tenth-retrying", retrying, backlog(40_000))

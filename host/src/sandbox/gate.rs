@@ -9,7 +9,10 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicU64, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     task::{Context, Poll, Wake, Waker},
     time::{Duration, Instant},
@@ -48,9 +51,13 @@ pub struct Gate {
     turns: Semaphore,
     /// The expected running time of the calls that are waiting for a turn.
     backlog_ns: AtomicU64,
-    most_backlog_ns: u64,
+
+    /// Only the thread that serves events posts, so counting needs no locked instruction.
     unposted_bytes: AtomicUsize,
     room: AtomicWaker,
+    cores: usize,
+    /// Whether the route has had more events, for a while, than the thread that serves them gets through.
+    is_pressed: AtomicBool,
     /// Lets one call of the route exceed the host's memory budget, so that no route starves or deadlocks on it.
     overdraft: Arc<Semaphore>,
 }
@@ -61,9 +68,11 @@ impl Gate {
             slots: Semaphore::new(concurrency),
             turns: Semaphore::new(cores),
             backlog_ns: AtomicU64::new(0),
-            most_backlog_ns: BACKLOG_NS * cores as u64,
+
             unposted_bytes: AtomicUsize::new(0),
             room: AtomicWaker::new(),
+            cores,
+            is_pressed: AtomicBool::new(false),
             overdraft: Arc::new(Semaphore::new(1)),
         }
     }
@@ -72,8 +81,8 @@ impl Gate {
     pub fn has_room(&self, cx: &Context<'_>) -> bool {
         let has_room = || {
             self.has_slot()
-                && self.backlog_ns.load(SeqCst) < self.most_backlog_ns
-                && self.unposted_bytes.load(SeqCst) < MOST_UNPOSTED_BYTES
+                && self.backlog_ns.load(SeqCst) < self.most_backlog_ns()
+                && self.unposted_bytes.load(Relaxed) < MOST_UNPOSTED_BYTES
         };
         has_room() || {
             self.room.register(cx.waker());
@@ -83,7 +92,7 @@ impl Gate {
 
     /// Whether the cores have enough of the route's calls to go on with for a while.
     pub fn is_stocked(&self) -> bool {
-        self.backlog_ns.load(SeqCst) >= self.most_backlog_ns / 2
+        self.backlog_ns.load(SeqCst) >= self.most_backlog_ns() / 2
     }
 
     pub async fn running_low(&self) {
@@ -94,13 +103,26 @@ impl Gate {
         .await;
     }
 
+    /// Says whether the thread cannot keep up with the route, so that even fairly cheap calls should go to other cores.
+    pub fn set_pressed(&self, is_pressed: bool) {
+        self.is_pressed.store(is_pressed && self.cores > 1, Relaxed);
+    }
+
     /// Counts outputs against the route until the server has them.
     pub fn hold_outputs(&self, bytes: usize) -> Unposted<'_> {
-        self.unposted_bytes.fetch_add(bytes, SeqCst);
+        self.unposted_bytes.store(self.unposted_bytes.load(Relaxed) + bytes, Relaxed);
         Unposted { gate: self, bytes }
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
+    pub(super) fn is_pressed(&self) -> bool {
+        self.is_pressed.load(Relaxed)
+    }
+
+    fn most_backlog_ns(&self) -> u64 {
+        BACKLOG_NS * self.cores as u64
+    }
+
+    pub fn has_backlog(&self) -> bool {
         self.backlog_ns.load(SeqCst) > 0
     }
 
@@ -128,7 +150,9 @@ pub struct Unposted<'a> {
 
 impl Drop for Unposted<'_> {
     fn drop(&mut self) {
-        if self.gate.unposted_bytes.fetch_sub(self.bytes, SeqCst) >= MOST_UNPOSTED_BYTES {
+        let before = self.gate.unposted_bytes.load(Relaxed);
+        self.gate.unposted_bytes.store(before - self.bytes, Relaxed);
+        if before >= MOST_UNPOSTED_BYTES {
             self.gate.room.wake();
         }
     }
@@ -190,7 +214,7 @@ impl Drop for Queued {
     fn drop(&mut self) {
         let gate = &self.caller.gate;
         // Waking at half, and not at each call, hands work over in batches.
-        if gate.backlog_ns.fetch_sub(self.expected_ns, SeqCst) - self.expected_ns < gate.most_backlog_ns / 2 {
+        if gate.backlog_ns.fetch_sub(self.expected_ns, SeqCst) - self.expected_ns < gate.most_backlog_ns() / 2 {
             gate.room.wake();
         }
     }

@@ -12,6 +12,7 @@ mod http;
 mod imports;
 mod instance;
 mod module;
+mod pace;
 mod plugin;
 mod state;
 

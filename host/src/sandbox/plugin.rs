@@ -1,10 +1,7 @@
 //! A module under its settings, ready to be called: picks an instance and a thread for each call.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -23,15 +20,9 @@ use super::{
     gate::{self, Queued},
     http::MOST_LARGE_BODIES,
     instance::{Instance, Ran},
+    pace::Pace,
 };
 use crate::{clock::Clock, observe::stats::PluginStats};
-
-/// Below this, handing a call to another thread costs about as much as making it.
-const INLINE_NS: u64 = 20_000;
-/// Until a plugin has shown otherwise, it is taken to be slow.
-const ASSUMED_NS: u64 = 1_000_000;
-/// A slice can touch all of an instance's memory, and the page faults burn no fuel.
-const INLINE_MEMORY: usize = 32 << 20;
 
 /// All that a plugin's instances need to know of it.
 pub struct Profile {
@@ -47,8 +38,7 @@ pub struct Plugin {
     pub module: Arc<Module>,
     pub profile: Arc<Profile>,
     idle: Arc<IdlePool>,
-    /// A moving average of how long a call computes.
-    busy_ns: AtomicU64,
+    pace: Pace,
     sandbox: Arc<Sandbox>,
 }
 
@@ -72,8 +62,8 @@ impl Plugin {
             log_topic,
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
         });
-        let (idle, busy_ns) = (sandbox.budget.idle_pool(), ASSUMED_NS.into());
-        Ok(Arc::new(Self { module, profile, idle, busy_ns, sandbox: sandbox.clone() }))
+        let (idle, pace) = (sandbox.budget.idle_pool(), Pace::default());
+        Ok(Arc::new(Self { module, profile, idle, pace, sandbox: sandbox.clone() }))
     }
 
     /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
@@ -81,9 +71,8 @@ impl Plugin {
         let gate = &call.caller.gate;
         // Nothing else begins while a call runs on the spot, so it takes a free slot only if it has to leave.
         let slot = if gate.has_slot() { None } else { Some(gate.slot().await) };
-        let expected_ns = self.busy_ns.load(Relaxed);
         let (mut work, mut busy) = (Box::pin(self.clone().run(call.clone())), Duration::ZERO);
-        let inline = expected_ns < INLINE_NS && !gate.has_backlog();
+        let inline = self.pace.is_cheap(gate.is_pressed()) && !gate.has_backlog();
         let begun = if inline { gate::run_slice(work.as_mut(), Waker::noop(), &mut busy) } else { Poll::Pending };
         let ((ran, size), elapsed) = match begun {
             Poll::Ready(result) => (result, busy),
@@ -93,7 +82,7 @@ impl Plugin {
                     None => gate.slot().await,
                 };
                 let (moved, queued, call) =
-                    (Instant::now(), Queued::new(&call.caller, expected_ns.max(INLINE_NS)), call.clone());
+                    (Instant::now(), Queued::new(&call.caller, self.pace.expected_ns()), call.clone());
                 let task = self.sandbox.workers.spawn(async move { queued.take_turns(work, &call.stopwatch).await });
                 let (result, computed) =
                     AbortOnDropHandle::new(task).await.unwrap_or_else(|error| (self.crashed(&error), busy));
@@ -102,11 +91,7 @@ impl Plugin {
                 (result, elapsed)
             }
         };
-        let took_ns =
-            if size > INLINE_MEMORY { (busy.as_nanos() as u64).max(2 * INLINE_NS) } else { busy.as_nanos() as u64 };
-        // One slow call may be the thread being descheduled, so it counts for no more than a slice.
-        let took_ns = if inline { took_ns.min(ASSUMED_NS / 2) } else { took_ns };
-        self.busy_ns.store((self.busy_ns.load(Relaxed) * 31 + took_ns) / 32, Relaxed);
+        self.pace.note(busy, size, inline);
         self.profile.stats.calls.add(1);
         self.profile.stats.fuel.add(ran.fuel);
         (ran.verdict, Cost { fuel: ran.fuel, elapsed })

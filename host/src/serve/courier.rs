@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures_util::{
-    FutureExt, StreamExt,
+    StreamExt,
     future::{join_all, maybe_done},
     stream::FuturesUnordered,
 };
@@ -33,7 +33,7 @@ use crate::{
     pipeline::{Arrival, Called, Run, Settled},
 };
 
-/// A larger event, with its outputs, costs more to copy than to keep, and must count against its route's gate.
+/// A larger event, with its outputs, costs more to copy than to keep.
 const MOST_PACKED_BYTES: usize = 8 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -148,10 +148,16 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
     fn confirm(&self, load: Load<'a, T>) -> impl Future<Output = ()> {
         self.latest.set(load.size());
         let Load { batch, view, waiting, packed } = load;
-        batch.close().then(async move |is_stored| match is_stored {
-            true => self.settle_all(&view, waiting).await,
-            false => self.post_singly(&view, waiting, &packed).await,
-        })
+        let (is_stored, held) = (batch.close(), self.station.caller.gate.hold_outputs(packed.len()));
+        async move {
+            let is_stored = is_stored.await;
+            drop(held);
+            if is_stored {
+                self.settle_all(&view, waiting).await
+            } else {
+                self.post_singly(&view, waiting, &packed).await
+            }
+        }
     }
 
     async fn settle_all(&self, view: &View, waiting: Vec<Waiting<T>>) {

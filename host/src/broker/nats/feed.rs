@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
+use local_channel::mpsc;
 use sandpost_core::{
     event::{Event, Post},
     job::Job,
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
@@ -50,7 +51,8 @@ impl Delivery {
 pub struct Feed {
     nats: Nats,
     ledger: Rc<Ledger>,
-    deliveries: mpsc::UnboundedReceiver<Delivery>,
+    /// None once it has ended. Each delivery that is dropped with it goes back to the server.
+    deliveries: Option<mpsc::Receiver<Delivery>>,
     stopped: Pin<Box<tokio_util::sync::WaitForCancellationFutureOwned>>,
     stop: CancellationToken,
     placement: Placement,
@@ -67,14 +69,13 @@ impl Feed {
         stop: &CancellationToken,
         trouble: Rc<Notify>,
     ) -> Self {
-        let (ledger, (sender, deliveries), stop) =
-            (Ledger::new(nats.clone()), mpsc::unbounded_channel(), stop.child_token());
+        let (ledger, (sender, deliveries), stop) = (Ledger::new(nats.clone()), mpsc::channel(), stop.child_token());
         let puller = Puller::new(nats, placement, reading, ledger.clone(), sender, trouble).await;
         let (tended, ack_wait) = (ledger.clone(), Duration::from_nanos(placement.consumer.config.ack_wait));
         Self {
             nats: nats.clone(),
             ledger,
-            deliveries,
+            deliveries: Some(deliveries),
             stopped: Box::pin(stop.clone().cancelled_owned()),
             placement: placement.clone(),
             puller: crate::own_task(puller.run(stop.clone())),
@@ -86,7 +87,7 @@ impl Feed {
     /// Hands back whatever was not settled, and waits until the server has dealt with every acknowledgement.
     pub async fn close(mut self) {
         self.stop.cancel();
-        self.refuse_more();
+        self.deliveries = None;
         // It only fails if it was aborted, and then there is nothing to wait for.
         let _ = (&mut self.puller).await;
         self.ledger.hand_back().await;
@@ -95,23 +96,18 @@ impl Feed {
             let _ = self.nats.confirm_acknowledgements(&self.placement.consumer).await;
         }
     }
-
-    /// Each delivery that is dropped goes back to the server.
-    fn refuse_more(&mut self) {
-        self.deliveries.close();
-        while self.deliveries.try_recv().is_ok() {}
-    }
 }
 
 impl Stream for Feed {
     type Item = Delivery;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Delivery>> {
-        if self.stop.is_cancelled() || (self.deliveries.is_empty() && self.stopped.as_mut().poll(cx).is_ready()) {
-            self.refuse_more();
-            return Poll::Ready(None);
+        let is_empty = self.ledger.untaken.get() == 0;
+        if self.stop.is_cancelled() || (is_empty && self.stopped.as_mut().poll(cx).is_ready()) {
+            self.deliveries = None;
         }
-        let delivery = ready!(self.deliveries.poll_recv(cx));
+        let Some(deliveries) = &mut self.deliveries else { return Poll::Ready(None) };
+        let delivery = ready!(deliveries.poll_next_unpin(cx));
         self.ledger.untaken.update(|untaken| untaken.saturating_sub(1));
         self.ledger.changed.notify_one();
         Poll::Ready(delivery)

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -15,8 +15,11 @@ use tokio::sync::{Notify, Semaphore};
 use super::{Nats, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
-const MOST_HELD: usize = 2_048;
+/// Enough that neither the server nor the host runs out of work while the other has the core.
+const MOST_HELD: usize = 8_192;
 const FEWEST_ASKED: usize = 8;
+/// A feed pulls once a quarter of its room is free, or this many places.
+const WORTH_A_PULL: usize = 512;
 const MOST_BYTES: usize = 32 << 20;
 /// Past this, a feed gets another event only when it has none.
 const MOST_BYTES_IN_HOST: usize = 128 << 20;
@@ -72,17 +75,17 @@ impl Ledger {
     /// None if this very message is held already.
     pub fn enter(self: &Rc<Self>, stamp: Stamp, reply: Subject, bytes: usize) -> Option<Receipt> {
         let Stamp { sequence, timestamp_ns, .. } = stamp;
-        let mut held = self.held.borrow_mut();
-        if held.get(&sequence).is_some_and(|known| known.timestamp_ns == timestamp_ns) {
-            return None;
-        }
+        let (mut held, new) = (self.held.borrow_mut(), Held { reply, timestamp_ns, bytes, aged: false });
         if held.is_empty() {
             self.busy.notify_one();
         }
-        // Another message at this sequence is from a stream that has since been replaced, and must settle nothing.
-        let void = held.insert(sequence, Held { reply, timestamp_ns, bytes, aged: false });
-        self.count_bytes(bytes, void.map_or(0, |void| void.bytes));
-        Some(Receipt { ledger: self.clone(), stamp, large: None })
+        match held.entry(sequence) {
+            Entry::Vacant(place) => self.count_bytes(place.insert(new).bytes, 0),
+            Entry::Occupied(known) if known.get().timestamp_ns == timestamp_ns => return None,
+            // Another message at this sequence is from a stream that has since been replaced, and must settle nothing.
+            Entry::Occupied(mut void) => self.count_bytes(bytes, void.insert(new).bytes),
+        }
+        Some(Receipt { ledger: self.clone(), stamp, large: None, is_settled: false })
     }
 
     /// How many events, and how many bytes, are worth asking for now. `largest` is the size of the largest event.
@@ -99,7 +102,7 @@ impl Ledger {
             .min(MOST_BYTES_IN_HOST.saturating_sub(self.nats.held_bytes.get()));
         let bytes = if held == 0 { free_bytes.max(largest) } else { free_bytes };
         let count = wanted.saturating_sub(held);
-        (count >= wanted / 4 && bytes >= largest).then_some((count, bytes))
+        (count >= WORTH_A_PULL.min(wanted / 4) && bytes >= largest).then_some((count, bytes))
     }
 
     /// Sends keep-alives and hands back what is to go back, for as long as it is polled.
@@ -142,8 +145,10 @@ impl Ledger {
 
     fn leave(&self, stamp: Stamp) -> Option<Subject> {
         let mut held = self.held.borrow_mut();
-        held.get(&stamp.sequence).filter(|known| known.timestamp_ns == stamp.timestamp_ns)?;
-        let Held { reply, bytes, .. } = held.remove(&stamp.sequence)?;
+        let Held { reply, bytes, .. } = match held.entry(stamp.sequence) {
+            Entry::Occupied(known) if known.get().timestamp_ns == stamp.timestamp_ns => known.remove(),
+            _ => return None,
+        };
         self.count_bytes(0, bytes);
         self.settled.update(|(began, now, before)| (began, now + 1, before));
         self.changed.notify_one();
@@ -170,11 +175,12 @@ pub struct Receipt {
     pub(super) ledger: Rc<Ledger>,
     pub(super) stamp: Stamp,
     pub(super) large: Option<super::records::OpenParts>,
+    is_settled: bool,
 }
 
 impl Receipt {
     pub async fn acknowledge(mut self) {
-        if let Some(reply) = self.ledger.leave(self.stamp) {
+        if let Some(reply) = self.leave() {
             self.ledger.say(reply, Bytes::new()).await;
         }
         if let Some(open) = self.large.take() {
@@ -183,17 +189,22 @@ impl Receipt {
     }
 
     /// Has it delivered again shortly before `due_ms`, to this host or another.
-    pub fn defer(self, due_ms: u64) {
+    pub fn defer(mut self, due_ms: u64) {
         self.give_back(due_ms);
     }
 
     /// Lets go of it without a word to the server, which delivers it again after the ack wait.
-    pub fn forget(self) {
-        self.ledger.leave(self.stamp);
+    pub fn forget(mut self) {
+        self.leave();
     }
 
-    fn give_back(&self, due_ms: u64) {
-        if let Some(reply) = self.ledger.leave(self.stamp) {
+    /// Only the first time, for by the next the same message may be held again under another receipt.
+    fn leave(&mut self) -> Option<Subject> {
+        if std::mem::replace(&mut self.is_settled, true) { None } else { self.ledger.leave(self.stamp) }
+    }
+
+    fn give_back(&mut self, due_ms: u64) {
+        if let Some(reply) = self.leave() {
             self.ledger.returns.borrow_mut().push((reply, due_ms));
         }
     }

@@ -196,6 +196,14 @@ impl Link {
         tokio::time::timeout(PATIENCE, echoed).await.unwrap_or(Err(LinkError::Timeout))
     }
 
+    /// Ends a subscription, and returns what had arrived by the time that the server knew.
+    pub async fn unsubscribe(&self, subscriber: &mut Subscriber) -> Vec<Message> {
+        // Either fails only if the connection is lost, and then nothing more can arrive.
+        let _ = subscriber.drain().await;
+        let _ = self.round_trip().await;
+        arrived(subscriber).collect()
+    }
+
     /// Returns the means to wait for an answer, and the subject on which it must come.
     pub fn expect(&self, subjects: SubjectHashes, wants: Wants) -> (Awaited<'_>, Subject) {
         let awaited = self.state.answers.expect(subjects, wants);
@@ -210,6 +218,12 @@ pub async fn subscribe(client: &Client, subject: String, group: Option<String>) 
         None => client.subscribe(subject).await,
     };
     subscribed.expect("subjects are checked at load, and the client never stops reconnecting")
+}
+
+/// The messages that need no waiting for.
+pub fn arrived(subscriber: &mut Subscriber) -> impl Iterator<Item = Message> {
+    // The runtime's budget would otherwise end it early.
+    std::iter::from_fn(|| tokio::task::unconstrained(subscriber.next()).now_or_never().flatten())
 }
 
 fn bad_header() -> LinkError {

@@ -1,9 +1,9 @@
 //! A core route's queue subscription.
 
-use std::sync::Arc;
+use std::{iter::once, sync::Arc};
 
 use async_nats::{Message, Subscriber};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use sandpost_core::{event::Post, subject::Pattern};
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +23,10 @@ pub struct Heard {
 pub struct Listener {
     link: Arc<Link>,
     subscriber: Subscriber,
+    filter: Filter,
+}
+
+struct Filter {
     subject: Pattern,
     inbox_prefix: String,
 }
@@ -36,36 +40,29 @@ impl Nats {
         let subscriber = link::subscribe(&link.client, subject.to_string(), Some(group.to_owned())).await;
         link.round_trip().await?;
         link.verify(subject.as_str(), mark)?;
-        Ok(Listener {
-            link,
-            subscriber,
-            subject: subject.clone(),
-            inbox_prefix: format!("{}.", self.settings.inbox_prefix),
-        })
+        let filter = Filter { subject: subject.clone(), inbox_prefix: format!("{}.", self.settings.inbox_prefix) };
+        Ok(Listener { link, subscriber, filter })
     }
 }
 
 impl Listener {
     /// Passes on every message until `stop`, and then those that had arrived by the time it unsubscribed.
-    pub async fn run(mut self, stop: CancellationToken, clock: Clock, mut hear: impl FnMut(Heard)) {
-        while let Some(Some(first)) = stop.run_until_cancelled(self.subscriber.next()).await {
+    pub async fn run(self, stop: CancellationToken, clock: Clock, mut hear: impl FnMut(Heard)) {
+        let Self { link, mut subscriber, filter } = self;
+        while let Some(Some(first)) = stop.run_until_cancelled(subscriber.next()).await {
+            // Those that have arrived together share one reading of the clock.
             let at_ms = clock.now_ms();
-            self.pass_on(first, at_ms, &mut hear);
-            self.pass_on_rest(at_ms, &mut hear);
+            once(first)
+                .chain(link::arrived(&mut subscriber))
+                .for_each(|message| filter.pass_on(message, at_ms, &mut hear));
         }
-        // Either fails only if the connection is lost, and then nothing more can arrive.
-        let _ = self.subscriber.drain().await;
-        let _ = self.link.round_trip().await;
-        self.pass_on_rest(clock.now_ms(), &mut hear);
-    }
-
-    /// Those that have arrived already, which share one reading of the clock.
-    fn pass_on_rest(&mut self, at_ms: u64, hear: &mut impl FnMut(Heard)) {
-        while let Some(Some(message)) = self.subscriber.next().now_or_never() {
-            self.pass_on(message, at_ms, hear);
+        for message in link.unsubscribe(&mut subscriber).await {
+            filter.pass_on(message, clock.now_ms(), &mut hear);
         }
     }
+}
 
+impl Filter {
     fn pass_on(&self, mut message: Message, at_ms: u64, hear: &mut impl FnMut(Heard)) {
         let reply_to = message.reply.take().map(async_nats::Subject::into_string);
         // A leading wildcard also hears inboxes, and with them other clients' pulled messages under their own subjects.

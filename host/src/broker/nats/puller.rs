@@ -8,12 +8,10 @@ use std::{
 };
 
 use async_nats::{Message, Subject, Subscriber};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
+use local_channel::mpsc;
 use serde_json::json;
-use tokio::{
-    sync::{Notify, mpsc},
-    time::sleep,
-};
+use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -52,7 +50,7 @@ pub struct Puller {
     pub link: Arc<Link>,
     inbox: String,
     subscriber: Subscriber,
-    sender: mpsc::UnboundedSender<Delivery>,
+    sender: mpsc::Sender<Delivery>,
     trouble: Rc<Notify>,
     pulls: u64,
     /// Whether this pull or the last has brought anything.
@@ -81,7 +79,7 @@ impl Puller {
         placement: &Placement,
         reading: Reading,
         ledger: Rc<Ledger>,
-        sender: mpsc::UnboundedSender<Delivery>,
+        sender: mpsc::Sender<Delivery>,
         trouble: Rc<Notify>,
     ) -> Self {
         let link = nats.pulls.get_or_init(|| nats.open_link("pulls")).await.clone();
@@ -122,16 +120,14 @@ impl Puller {
     }
 
     /// Makes the server forget the open pull. 2.9 loses a redelivery to one that nobody listens to any more.
-    async fn withdraw(&mut self) -> Option<()> {
-        self.subscriber.drain().await.ok()?;
-        self.link.round_trip().await.ok()?;
-        while let Some(Some(message)) = self.subscriber.next().now_or_never() {
+    async fn withdraw(&mut self) {
+        for message in self.link.unsubscribe(&mut self.subscriber).await {
             if let Some(stamp) = message.reply.as_deref().and_then(Stamp::parse) {
                 self.receive(message, stamp);
             }
         }
         // To count the pulls, it drops the abandoned ones.
-        self.info().await.ok().map(drop)
+        let _ = self.info().await;
     }
 
     /// Waits until there is something to ask for.
@@ -195,7 +191,8 @@ impl Puller {
                 },
                 // Events that are on their way would wait out the ack wait unless they are received and handed back.
                 () = &mut stopped, if !stopping => {
-                    stopping = true; self.ledger.keeps_returns.set(true);
+                    stopping = true;
+                    self.ledger.keeps_returns.set(true);
                     let linger = if was_busy || self.busy { BUSY_PULL } else { Duration::ZERO };
                     let end = deadline.deadline().min(tokio::time::Instant::now() + linger);
                     deadline.as_mut().reset(end);
