@@ -9,7 +9,7 @@ use crate::trials::Trial;
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
     let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
-    let (backlog, requests) = (scale.backlog(60_000), Trial::Requests { spinning: 0 });
+    let (backlog, requests) = (scale.backlog(150_000), Trial::Requests { spinning: 0 });
     vec![
         Scenario::new("core", "core NATS, 1,000 events in flight")
             .case("native", NATIVE, Trial::Flood)

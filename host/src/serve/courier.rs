@@ -28,7 +28,7 @@ use super::{
     station::{Station, View},
 };
 use crate::{
-    broker::nats::{Batch, BatchStream, Nats},
+    broker::nats::{Batch, Bound, Doubt, Nats},
     observe::trace::Span,
     pipeline::{Arrival, Called, Run, Settled},
 };
@@ -122,11 +122,11 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         if !outputs.later.is_empty() || event.size() + outputs.size() > MOST_PACKED_BYTES {
             return None;
         }
-        let (stream, mut open) = (self.host.nats().batch_stream(&outputs.now)?, self.open.borrow_mut());
-        open.iter().rposition(|load| load.has_room_for(&stream, view)).or_else(|| {
+        let (bound, mut open) = (self.host.nats().bound_for(&outputs.now)?, self.open.borrow_mut());
+        open.iter().rposition(|load| load.has_room_for(&bound, view)).or_else(|| {
             let (events, bytes) = open.last().map_or(self.latest.get(), Load::size);
             let (waiting, packed) = (Vec::with_capacity(events), Vec::with_capacity(bytes.next_power_of_two()));
-            open.push(Load { batch: self.host.nats().open_batch(stream)?, view: view.clone(), waiting, packed });
+            open.push(Load { batch: self.host.nats().open_batch(bound)?, view: view.clone(), waiting, packed });
             Some(open.len() - 1)
         })
     }
@@ -148,14 +148,13 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
     fn confirm(&self, load: Load<'a, T>) -> impl Future<Output = ()> {
         self.latest.set(load.size());
         let Load { batch, view, waiting, packed } = load;
-        let (is_stored, held) = (batch.close(), self.station.caller.gate.hold_outputs(packed.len()));
+        let (verdict, held) = (batch.close(), self.station.caller.gate.hold_outputs(packed.len()));
         async move {
-            let is_stored = is_stored.await;
+            let verdict = verdict.await;
             drop(held);
-            if is_stored {
-                self.settle_all(&view, waiting).await
-            } else {
-                self.post_singly(&view, waiting, &packed).await
+            match verdict {
+                Ok(()) => self.settle_all(&view, waiting).await,
+                Err(doubt) => Box::pin(self.post_singly(&view, waiting, &packed, doubt)).await,
             }
         }
     }
@@ -172,12 +171,14 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         }
     }
 
-    /// Finds out what became of each event's outputs. The stream drops those that it has already.
-    async fn post_singly(&self, view: &View, waiting: Vec<Waiting<T>>, mut packed: &[u8]) {
-        let post = |Waiting { ticket, span, .. }| {
-            let (path, event, now): (&str, Event, Vec<Post>);
+    /// Posts what is in doubt again, to find out whose it is. A stream drops what it has already.
+    async fn post_singly(&self, view: &View, waiting: Vec<Waiting<T>>, mut packed: &[u8], doubt: Doubt<'_>) {
+        let post = |Waiting { ticket, span, outputs, .. }| {
+            let (path, event, mut now): (&str, Event, Vec<Post>);
             ((path, event, now), packed) = postcard::take_from_bytes(packed).expect("`pack` wrote it");
             let route = view.subscription().route.find(path).expect("the view is the one that it ran on");
+            now.retain(|output| doubt.extends_to(output));
+            view.snapshot.routes[route.index].stats.posted.add((outputs - now.len()) as u64);
             let (job, called) =
                 (Job::fresh(event), Called { route, outputs: Checked { now, ..Checked::default() }, span });
             async move {
@@ -194,8 +195,8 @@ impl<T> Load<'_, T> {
         (self.waiting.len(), self.packed.len())
     }
 
-    fn has_room_for(&self, stream: &BatchStream, view: &Rc<View>) -> bool {
-        self.batch.is_for(stream)
+    fn has_room_for(&self, bound: &Bound, view: &Rc<View>) -> bool {
+        self.batch.bound() == bound
             && Rc::ptr_eq(&self.view, view)
             && self.packed.len() + MOST_PACKED_BYTES < BUFFER_BYTES
     }

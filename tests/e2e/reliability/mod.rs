@@ -1,5 +1,6 @@
 //! Nothing is lost, and outputs are stored once: each mechanism alone. `faults` tries them together.
 
+mod batches;
 mod delays;
 mod failed_commands;
 mod failed_queue;

@@ -1,78 +1,136 @@
-//! Outputs to one stream that share a reply subject, and so are confirmed together or not at all.
+//! Outputs that are confirmed together.
 //!
-//! The server looks up each new subject in its tree of subscriptions, which is a tenth of its work on an event.
+//! Those to a stream share a reply subject, since looking up a new one for each is a tenth of the server's work on an
+//! event. Those that no stream captures share a round trip.
 
 use std::{rc::Rc, time::Duration};
 
 use async_nats::Subject;
 use futures_util::FutureExt;
+use local_channel::mpsc;
 use sandpost_core::event::Post;
 
 use super::{
     Nats,
     answers::{Awaited, SubjectHashes, Wants},
     api::StreamInfo,
-    link::Link,
+    link::{Link, Mark},
 };
 
 /// A batch in doubt is posted again within seconds, and the stream must then still know what it has.
 const LEAST_DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 
-/// A stream that drops a repeated output.
-pub struct BatchStream(Rc<StreamInfo>);
+/// Where a batch goes: to a stream that drops repeats, or to none.
+pub struct Bound(Option<Rc<StreamInfo>>);
 
 pub struct Batch<'a> {
-    link: &'a Link,
-    stream: BatchStream,
-    awaited: Awaited<'a>,
-    reply: Subject,
-    subjects: SubjectHashes,
-    sent: usize,
+    nats: &'a Nats,
+    bound: Bound,
+    proof: Proof<'a>,
+}
+
+enum Proof<'a> {
+    Answers {
+        awaited: Awaited<'a>,
+        reply: Subject,
+        subjects: SubjectHashes,
+        sent: usize,
+    },
+    RoundTrip {
+        mark: Mark,
+        /// Each sending holds a sender until it is done, and speaks only if it fails.
+        sendings: (mpsc::Sender<()>, mpsc::Receiver<()>),
+    },
+}
+
+/// Not all of a batch is known to have been accepted.
+#[derive(Default)]
+pub struct Doubt<'a>(Option<(&'a Link, Mark)>);
+
+impl Doubt<'_> {
+    /// Whether this output has to be posted again.
+    pub fn extends_to(&self, output: &Post) -> bool {
+        self.0.is_none_or(|(link, mark)| link.verify(&output.subject, mark).is_err())
+    }
 }
 
 impl Nats {
-    /// The stream to which `outputs`, each with its id, can go in a batch.
-    pub fn batch_stream(&self, outputs: &[Post]) -> Option<BatchStream> {
-        let mut streams = outputs.iter().map(|output| self.directory.capturing(&output.subject));
-        let stream = streams.next()??;
-        let fits = streams.all(|other| other.is_some_and(|other| Rc::ptr_eq(&other, &stream)))
-            && Duration::from_nanos(stream.config.duplicate_window) >= LEAST_DUPLICATE_WINDOW
-            && !self.would_drift(&stream.config, false);
-        fits.then_some(BatchStream(stream))
+    /// None if `outputs`, which must have their ids, cannot go in one batch.
+    pub fn bound_for(&self, outputs: &[Post]) -> Option<Bound> {
+        let mut bounds = outputs.iter().map(|output| Bound(self.directory.capturing(&output.subject)));
+        let first = bounds.next()?;
+        let suits = match &first.0 {
+            Some(stream) => {
+                Duration::from_nanos(stream.config.duplicate_window) >= LEAST_DUPLICATE_WINDOW
+                    && !self.would_drift(&stream.config, false)
+            }
+            None => self.directory.unseen.borrow().is_none(),
+        };
+        (suits && bounds.all(|other| other == first)).then_some(first)
     }
 
     /// None during an outage, through which the client would queue it.
-    pub fn open_batch(&self, stream: BatchStream) -> Option<Batch<'_>> {
-        let link = &*self.link;
-        link.is_connected().then(|| {
-            let (awaited, reply) = link.expect(SubjectHashes::default(), Wants::Tally(Box::default()));
-            Batch { link, stream, awaited, reply, subjects: SubjectHashes::default(), sent: 0 }
+    pub fn open_batch(&self, bound: Bound) -> Option<Batch<'_>> {
+        self.link.is_connected().then(|| {
+            let proof = if bound.0.is_some() {
+                let (awaited, reply) = self.link.expect(SubjectHashes::default(), Wants::Tally(Box::default()));
+                Proof::Answers { awaited, reply, subjects: SubjectHashes::default(), sent: 0 }
+            } else {
+                Proof::RoundTrip { mark: self.link.mark(), sendings: mpsc::channel() }
+            };
+            Batch { nats: self, bound, proof }
         })
     }
 }
 
+impl PartialEq for Bound {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Rc::as_ptr) == other.0.as_ref().map(Rc::as_ptr)
+    }
+}
+
 impl<'a> Batch<'a> {
-    pub fn is_for(&self, stream: &BatchStream) -> bool {
-        Rc::ptr_eq(&self.stream.0, &stream.0)
+    pub fn bound(&self) -> &Bound {
+        &self.bound
     }
 
-    /// They count at once, and are sent by the future.
+    /// They belong to the batch at once, and are sent by the future.
     pub fn add(&mut self, outputs: Vec<Post>) -> impl Future<Output = ()> + use<'a> {
-        self.sent += outputs.len();
-        outputs.iter().for_each(|output| self.subjects.add(&output.subject));
-        let (link, reply) = (self.link, self.reply.clone());
+        let link = &*self.nats.link;
+        let (reply, sending) = match &mut self.proof {
+            Proof::Answers { reply, subjects, sent, .. } => {
+                *sent += outputs.len();
+                outputs.iter().for_each(|output| subjects.add(&output.subject));
+                (Some(reply.clone()), None)
+            }
+            Proof::RoundTrip { sendings, .. } => (None, Some(sendings.0.clone())),
+        };
         async move {
             for output in outputs {
-                // One that cannot be sent is never answered, which leaves the batch in doubt.
-                let _ = link.publish(output, Some(&reply)).await;
+                // Where answers are counted, the lack of one says enough.
+                if let (Err(_), Some(sending)) = (link.publish(output, reply.as_ref()).await, &sending) {
+                    let _ = sending.send(());
+                }
             }
         }
     }
 
-    /// Must follow in the same turn, before any answer can have come. The future says whether all were stored; if not,
-    /// any of them may have been.
-    pub fn close(self) -> impl Future<Output = bool> + use<'a> {
-        self.awaited.close(self.sent, self.subjects);
-        self.awaited.map(|answer| answer.is_ok())
+    /// Must follow in the same turn, before any answer can have come.
+    pub fn close(self) -> impl Future<Output = Result<(), Doubt<'a>>> + use<'a> {
+        let Self { nats, proof, .. } = self;
+        match proof {
+            Proof::Answers { awaited, subjects, sent, .. } => {
+                awaited.close(sent, subjects);
+                awaited.map(|answer| answer.map(drop).map_err(|_| Doubt::default())).left_future()
+            }
+            Proof::RoundTrip { mark, sendings: (_, failures) } => round_trip(nats, mark, failures).right_future(),
+        }
     }
+}
+
+async fn round_trip(nats: &Nats, mark: Mark, mut failures: mpsc::Receiver<()>) -> Result<(), Doubt<'_>> {
+    if failures.recv().await.is_some() || nats.barrier.pass().await.is_err() {
+        return Err(Doubt::default());
+    }
+    if nats.link.mark() == mark { Ok(()) } else { Err(Doubt(Some((&nats.link, mark)))) }
 }

@@ -69,7 +69,8 @@ impl Feed {
         stop: &CancellationToken,
         trouble: Rc<Notify>,
     ) -> Self {
-        let (ledger, (sender, deliveries), stop) = (Ledger::new(nats.clone()), mpsc::channel(), stop.child_token());
+        let (ledger, (sender, deliveries), stop) =
+            (Ledger::new(nats.clone(), reading), mpsc::channel(), stop.child_token());
         let puller = Puller::new(nats, placement, reading, ledger.clone(), sender, trouble).await;
         let (tended, ack_wait) = (ledger.clone(), Duration::from_nanos(placement.consumer.config.ack_wait));
         Self {

@@ -12,11 +12,13 @@ use bytes::Bytes;
 use sandpost_core::event::Post;
 use tokio::sync::{Notify, Semaphore};
 
-use super::{Nats, api::ConsumerInfo, link::LinkError, wire::Stamp};
+use super::{Nats, Reading, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
 /// Enough that neither the server nor the host runs out of work while the other has the core.
 const MOST_HELD: usize = 8_192;
+/// For ordered events and records, which wait unpacked, so that more of them are slower.
+const MOST_HELD_WAITING: usize = 2_048;
 const FEWEST_ASKED: usize = 8;
 /// A feed pulls once a quarter of its room is free, or this many places.
 const WORTH_A_PULL: usize = 512;
@@ -41,6 +43,7 @@ struct Held {
 
 pub struct Ledger {
     pub nats: Nats,
+    most_held: usize,
     held: RefCell<BTreeMap<u64, Held>>,
     bytes: Cell<usize>,
     /// Held, but not yet taken from the feed.
@@ -58,10 +61,23 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(nats: Nats) -> Rc<Self> {
+    pub fn new(nats: Nats, reading: Reading) -> Rc<Self> {
+        let most_held = if reading == Reading::Events { MOST_HELD } else { MOST_HELD_WAITING };
         let (settled, large_records) = (Cell::new((Instant::now(), 0, 0)), Semaphore::new(16).into());
         let (held, bytes, untaken, returns, keeps_returns, changed, busy) = Default::default();
-        Rc::new(Self { nats, held, bytes, untaken, settled, returns, keeps_returns, changed, busy, large_records })
+        Rc::new(Self {
+            nats,
+            most_held,
+            held,
+            bytes,
+            untaken,
+            settled,
+            returns,
+            keeps_returns,
+            changed,
+            busy,
+            large_records,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -96,7 +112,8 @@ impl Ledger {
             (before, now, began) = (if began.elapsed() > 2 * HORIZON { 0 } else { now }, 0, Instant::now());
             self.settled.set((began, now, before));
         }
-        let wanted = (2 * held.saturating_sub(self.untaken.get()) + now.max(before)).clamp(FEWEST_ASKED, MOST_HELD);
+        let wanted =
+            (2 * held.saturating_sub(self.untaken.get()) + now.max(before)).clamp(FEWEST_ASKED, self.most_held);
         let free_bytes = MOST_BYTES
             .saturating_sub(self.bytes.get())
             .min(MOST_BYTES_IN_HOST.saturating_sub(self.nats.held_bytes.get()));

@@ -70,7 +70,7 @@ struct Denials {
 }
 
 /// A moment in a link's life, to ask later what has happened since.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Mark {
     connects: u64,
     denials: u64,

@@ -43,7 +43,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{api::Api, barrier::Barrier, directory::Directory, link::Link};
 pub use self::{
     api::ApiError,
-    batch::{Batch, BatchStream},
+    batch::{Batch, Bound, Doubt},
     depths::Depths,
     failed::FailedEntry,
     feed::{Delivery, Feed, Reading},
