@@ -14,7 +14,7 @@ use sandpost_core::{
 };
 
 use super::{
-    Arrival, Called, Moment, Pipeline, Run, Settled,
+    Arrival, Moment, Pipeline, Run, Settled,
     intercept::Occasion,
     plan::{hand_back_until, look_again_at},
 };
@@ -121,7 +121,7 @@ impl<'a, B: Broker> Run<'a, B> {
     }
 
     /// Calls the route's `on_error` handler: once, with no interceptors, and to no effect on the event.
-    async fn tell(&self, route: &Route, handler: &PluginRef, failed: &Failed) {
+    async fn tell(&self, route: &'a Route, handler: &PluginRef, failed: &Failed) {
         let mut event = Event::clone(&self.job.event);
         // What it posts about a loop is past the limit too, and must not set it off again.
         if event.hops() > self.snapshot.manifest.max_hops {
@@ -137,11 +137,9 @@ impl<'a, B: Broker> Run<'a, B> {
             .await
             .into();
         let step = format!("on_error/{}/{}", failed.step, self.job.progress.generation);
-        let check =
-            |messages| self.check(route, &step, &event, messages, &span.headers).map_err(|it| self.blame(it, handler));
-        let posted = match outcome.and_then(check) {
-            Ok(outputs) => self.post_step(Called { route, outputs, span }, handler).await,
-            Err(failure) => Err(span.fail(failure)),
+        let posted = match self.check(route, handler, &step, &event, outcome, span) {
+            Ok(called) => self.post_step(called, handler).await,
+            Err(failure) => Err(failure),
         };
         if let Err(failure) = posted {
             repeats::warn(&format!("`on_error` of route `{}` failed too", route.path), failure.reason);

@@ -3,42 +3,40 @@
 mod failing;
 mod intercept;
 mod plan;
+mod step;
 mod witness;
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{
+    collections::HashMap,
+    ops::ControlFlow::{self, Break, Continue},
+    rc::Rc,
+    sync::Arc,
+};
 
 use futures_util::future::join_all;
 use sandpost_core::{
     event::{Event, Post},
     facts::Parsed,
-    header::Header,
     job::Job,
-    names::Queue,
-    outcome::{Failure, Kind, Message, Retry},
-    output::{Checked, Origin},
-    route::{Delivery, PluginRef, Route, Subscription},
+    outcome::Failure,
+    route::{PluginRef, Route, Subscription},
     steps::{Branch, Remains, Walk},
 };
 use smallvec::SmallVec;
 
-use self::{failing::Doomed, plan::Plan};
+use self::{failing::Doomed, plan::Plan, step::Stepped};
 pub use self::{
     intercept::StandIn,
+    step::Called,
     witness::{Moment, Witness},
 };
 use crate::{
-    broker::{Assurance, Broker, Refusal},
+    broker::{Assurance, Broker},
     clock::Clock,
-    observe::{
-        stats::RouteStats,
-        trace::{Span, Tracer},
-    },
+    observe::{stats::RouteStats, trace::Tracer},
     reload::Snapshot,
     sandbox::Caller,
 };
-
-/// How long an event waits when the host's own stream has no room for its outputs.
-const CROWDED_WAIT_MS: u64 = 1_000;
 
 pub struct Pipeline<B> {
     pub broker: B,
@@ -96,43 +94,31 @@ struct Walked<'a> {
     reply: Option<Box<Post>>,
 }
 
-struct Stepped {
-    /// An interceptor answered in the handler's place.
-    stopped: bool,
-    answer: Option<Box<Post>>,
-}
-
-/// A step whose outputs have passed their checks, and are yet to be posted.
-pub struct Called<'a> {
-    pub route: &'a Route,
-    pub outputs: Checked,
-    pub span: Span,
-}
-
 impl<'a, B: Broker> Run<'a, B> {
     pub async fn finish(&self, parsed: Parsed) -> Settled {
         match self.begin(parsed).await {
-            Ok(called) => self.end(called).await,
-            Err(settled) => settled,
+            Continue(called) => self.end(called).await,
+            Break(settled) => settled,
         }
     }
 
     /// Most events have one step to take, and no progress to keep track of unless it fails. Such an event stops here
     /// once that step has been called, and [`Self::end`] does the rest. Any other is taken all the way.
-    pub async fn begin(&self, parsed: Parsed) -> Result<Called<'a>, Settled> {
-        let route = match self.plan(parsed).map_err(Settled::NotBefore)?.into_lone_step() {
-            Ok(route) => route,
-            Err(plan) => return Err(Box::pin(self.carry_out(*plan)).await),
+    pub async fn begin(&self, parsed: Parsed) -> ControlFlow<Settled, Called<'a>> {
+        let route = match self.plan(parsed).map(Plan::into_lone_step) {
+            Ok(Ok(route)) => route,
+            Ok(Err(plan)) => return Break(Box::pin(self.carry_out(*plan)).await),
+            Err(look_again_ms) => return Break(Settled::NotBefore(look_again_ms)),
         };
-        match self.call_step(route, &route.stages()[0][0], 1).await {
-            Ok((called, _)) => Ok(called),
-            Err(failure) => Err(Box::pin(self.fail_lone_step(route, failure)).await),
+        match self.call_step(route, lone_step(route), 1).await {
+            Ok((called, _)) => Continue(called),
+            Err(failure) => Break(Box::pin(self.fail_lone_step(route, failure)).await),
         }
     }
 
     pub async fn end(&self, called: Called<'a>) -> Settled {
         let route = called.route;
-        match self.post_step(called, &route.stages()[0][0]).await {
+        match self.post_step(called, lone_step(route)).await {
             Ok(reply) => {
                 self.stats(route).succeeded.add(1);
                 if let Some(reply) = reply {
@@ -203,76 +189,6 @@ impl<'a, B: Broker> Run<'a, B> {
         }
     }
 
-    async fn step(&self, route: &'a Route, step: &PluginRef, attempt: u32) -> Result<Stepped, Box<Failure>> {
-        let (called, stopped) = self.call_step(route, step, attempt).await?;
-        Ok(Stepped { stopped, answer: self.post_step(called, step).await? })
-    }
-
-    /// Calls one step inside its interceptors, and checks its messages as a set. Also says whether one stopped it.
-    async fn call_step(
-        &self,
-        route: &'a Route,
-        step: &PluginRef,
-        attempt: u32,
-    ) -> Result<(Called<'a>, bool), Box<Failure>> {
-        let event = &self.job.event;
-        let span = self.pipeline.tracer.begin(event, &route.path, &step.name, attempt);
-        let (outcome, stopped) = self.intercepted(route, step, attempt, &span.headers).await;
-        let check =
-            |messages| self.check(route, &step.name, event, messages, &span.headers).map_err(|it| self.blame(it, step));
-        match outcome.and_then(check) {
-            Ok(outputs) => Ok((Called { route, outputs, span }, stopped)),
-            Err(failure) => Err(span.fail(failure)),
-        }
-    }
-
-    /// Posts a step's outputs. Returns its reply, which has to wait for the other steps.
-    async fn post_step(
-        &self,
-        Called { route, outputs, span }: Called<'_>,
-        step: &PluginRef,
-    ) -> Result<Option<Box<Post>>, Box<Failure>> {
-        let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
-        let mut posted = self.pipeline.broker.post(outputs.now, self.assurance()).await;
-        if posted.is_ok() && !outputs.later.is_empty() {
-            posted = Box::pin(self.post_later(route, outputs.later)).await;
-        }
-        posted.map_err(|refusal| span.fail(self.blame(refusal.into(), step)))?;
-        self.stats(route).posted.add(count as u64);
-        Ok(outputs.reply)
-    }
-
-    fn check(
-        &self,
-        route: &Route,
-        step: &str,
-        event: &Event,
-        messages: Vec<Message>,
-        trace: &[Header],
-    ) -> Result<Checked, Box<Failure>> {
-        let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
-        let (reply_to, max_payload) = (self.reply_to(), self.pipeline.broker.max_payload());
-        let origin = Origin { name, route, step, event, durable, reply_to, trace, max_payload };
-        let outputs = origin.check(messages).map_err(|error| Failure::new(Kind::Output, error.to_string()))?;
-        self.pipeline.broker.admit(&outputs).map_err(|why| Failure::new(Kind::Output, why))?;
-        self.pipeline.announce(event, Moment::Posting(&outputs));
-        Ok(outputs)
-    }
-
-    async fn post_later(&self, route: &Route, posts: Vec<(u64, Post)>) -> Result<(), Refusal> {
-        let Pipeline { broker, clock, .. } = self.pipeline;
-        let store = async |(delay_ms, post)| {
-            broker
-                .store(
-                    &Job::delayed(post, &route.path, clock.now_ms(), delay_ms).into(),
-                    Queue::Delay,
-                    self.assurance(),
-                )
-                .await
-        };
-        join_all(posts.into_iter().map(&store)).await.into_iter().collect()
-    }
-
     fn assurance(&self) -> Assurance {
         if matches!(self.arrival, Arrival::Stored) { Assurance::Confirmed } else { Assurance::Once }
     }
@@ -290,17 +206,8 @@ impl<'a, B: Broker> Run<'a, B> {
     }
 }
 
-impl From<Refusal> for Box<Failure> {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Final(why) => Failure::new(Kind::Output, why),
-            Refusal::NotNow => {
-                let mut failure = Failure::new(Kind::Output, "the host's own stream is full");
-                failure.retry = Retry::AfterMs(CROWDED_WAIT_MS);
-                failure
-            }
-        }
-    }
+fn lone_step(route: &Route) -> &PluginRef {
+    &route.stages()[0][0]
 }
 
 /// Runs `work` on each item at once. A lone item, the usual case, runs in place.

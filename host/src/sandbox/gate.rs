@@ -51,7 +51,6 @@ pub struct Gate {
     turns: Semaphore,
     /// The expected running time of the calls that are waiting for a turn.
     backlog_ns: AtomicU64,
-
     /// Only the thread that serves events posts, so counting needs no locked instruction.
     unposted_bytes: AtomicUsize,
     room: AtomicWaker,
@@ -68,7 +67,6 @@ impl Gate {
             slots: Semaphore::new(concurrency),
             turns: Semaphore::new(cores),
             backlog_ns: AtomicU64::new(0),
-
             unposted_bytes: AtomicUsize::new(0),
             room: AtomicWaker::new(),
             cores,

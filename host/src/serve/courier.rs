@@ -6,6 +6,7 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
+    ops::ControlFlow::{Break, Continue},
     pin::pin,
     rc::Rc,
     task::{Context, Poll},
@@ -28,7 +29,7 @@ use super::{
     station::{Station, View},
 };
 use crate::{
-    broker::nats::{Batch, Bound, Doubt, Nats},
+    broker::nats::{Batch, Doubt, Nats, Receipt, Target},
     observe::trace::Span,
     pipeline::{Arrival, Called, Run, Settled},
 };
@@ -37,7 +38,7 @@ use crate::{
 const MOST_PACKED_BYTES: usize = 8 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// `T` is what the caller needs to settle an event, and `S` does so.
+/// `S` settles an event, and `T` is what it needs for that besides the receipt.
 pub struct Courier<'a, T, S> {
     host: &'a Host,
     station: &'a Station,
@@ -47,6 +48,8 @@ pub struct Courier<'a, T, S> {
     /// The size of the latest load, as a guess at the next.
     latest: Cell<(usize, usize)>,
 }
+
+type Ticket<T> = (Receipt, T);
 
 /// A batch, and the events that wait for it.
 struct Load<'a, T> {
@@ -58,14 +61,14 @@ struct Load<'a, T> {
 }
 
 struct Waiting<T> {
-    ticket: T,
+    ticket: Ticket<T>,
     span: Span,
     route: usize,
     outputs: usize,
     stored_ms: u64,
 }
 
-impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
+impl<'a, T, S: AsyncFn(Ticket<T>, Settled)> Courier<'a, T, S> {
     pub fn new(host: &'a Host, station: &'a Station, settle: S) -> Self {
         Self { host, station, settle, open: RefCell::default(), latest: Cell::default() }
     }
@@ -88,21 +91,21 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
     }
 
     /// Handles an event that is fresh from its stream. It may return before the event is settled.
-    pub async fn take(&self, job: Job, parsed: Parsed, ticket: T) {
+    pub async fn take(&self, job: Job, parsed: Parsed, ticket: Ticket<T>) {
         let view = self.station.view();
         let run = self.run(&view, &job);
         let settled = match run.begin(parsed).await {
-            Ok(called) => match self.load_for(&view, &job.event, &called.outputs) {
+            Continue(called) => match self.load_for(&view, &job.event, &called.outputs) {
                 Some(load) => return self.pack(load, &job.event, called, ticket).await,
                 None => Box::pin(run.end(called)).await,
             },
-            Err(settled) => settled,
+            Break(settled) => settled,
         };
         self.conclude(&view, &job, ticket, settled).await;
     }
 
     /// Fails a fresh event that cannot even be matched.
-    pub async fn refuse(&self, job: Job, why: String, ticket: T) {
+    pub async fn refuse(&self, job: Job, why: String, ticket: Ticket<T>) {
         let view = self.station.view();
         let settled = self.run(&view, &job).refuse(why).await;
         self.conclude(&view, &job, ticket, settled).await;
@@ -112,7 +115,7 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         view.run(self.host, &self.station.caller, job, Arrival::Stored)
     }
 
-    async fn conclude(&self, view: &View, job: &Job, ticket: T, settled: Settled) {
+    async fn conclude(&self, view: &View, job: &Job, ticket: Ticket<T>, settled: Settled) {
         (self.settle)(ticket, settled).await;
         view.count_handled(self.host.pipeline.clock.since_epoch(), job.event.timestamp_ms);
     }
@@ -122,11 +125,11 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         if !outputs.later.is_empty() || event.size() + outputs.size() > MOST_PACKED_BYTES {
             return None;
         }
-        let (bound, mut open) = (self.host.nats().bound_for(&outputs.now)?, self.open.borrow_mut());
-        open.iter().rposition(|load| load.has_room_for(&bound, view)).or_else(|| {
+        let (target, mut open) = (self.host.nats().target_for(&outputs.now)?, self.open.borrow_mut());
+        open.iter().rposition(|load| load.has_room_for(&target, view)).or_else(|| {
             let (events, bytes) = open.last().map_or(self.latest.get(), Load::size);
             let (waiting, packed) = (Vec::with_capacity(events), Vec::with_capacity(bytes.next_power_of_two()));
-            open.push(Load { batch: self.host.nats().open_batch(bound)?, view: view.clone(), waiting, packed });
+            open.push(Load { batch: self.host.nats().open_batch(target)?, view: view.clone(), waiting, packed });
             Some(open.len() - 1)
         })
     }
@@ -136,10 +139,11 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         load: usize,
         event: &Event,
         called: Called<'_>,
-        ticket: T,
+        mut ticket: Ticket<T>,
     ) -> impl Future<Output = ()> + use<'a, T, S> {
         let (load, Called { route, outputs, span }) = (&mut self.open.borrow_mut()[load], called);
         postcard::to_io(&(&route.path, event, &outputs.now), &mut load.packed).expect("a vector takes any write");
+        ticket.0.note_batched();
         let (route, stored_ms) = (route.index, event.timestamp_ms);
         load.waiting.push(Waiting { ticket, span, route, outputs: outputs.now.len(), stored_ms });
         load.batch.add(outputs.now)
@@ -171,7 +175,7 @@ impl<'a, T, S: AsyncFn(T, Settled)> Courier<'a, T, S> {
         }
     }
 
-    /// Posts what is in doubt again, to find out whose it is. A stream drops what it has already.
+    /// Posts again each event's outputs that are in doubt, to find out which were refused.
     async fn post_singly(&self, view: &View, waiting: Vec<Waiting<T>>, mut packed: &[u8], doubt: Doubt<'_>) {
         let post = |Waiting { ticket, span, outputs, .. }| {
             let (path, event, mut now): (&str, Event, Vec<Post>);
@@ -195,8 +199,8 @@ impl<T> Load<'_, T> {
         (self.waiting.len(), self.packed.len())
     }
 
-    fn has_room_for(&self, bound: &Bound, view: &Rc<View>) -> bool {
-        self.batch.bound() == bound
+    fn has_room_for(&self, target: &Target, view: &Rc<View>) -> bool {
+        self.batch.target() == target
             && Rc::ptr_eq(&self.view, view)
             && self.packed.len() + MOST_PACKED_BYTES < BUFFER_BYTES
     }

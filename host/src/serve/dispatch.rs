@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::sandbox::Gate;
 
-/// Most of them are only waiting for the server's answer.
+/// All that a route's two feeds let it begin, so that events which are stuck leave room for retries.
 const MOST_RUNNING: usize = 4_096;
 /// How long one route has the thread before the connections and the other routes get it.
 const TURN: Duration = Duration::from_micros(500);
@@ -111,9 +111,22 @@ impl Pressure<'_> {
 
     /// No event is waiting to be begun, though calls may still be waiting for a core.
     fn note_lull(&mut self) {
-        if !self.gate.has_backlog() && std::mem::take(&mut self.whole_turns) >= PRESSED_AFTER {
+        if !self.gate.has_backlog() {
+            self.relax();
+        }
+    }
+
+    /// A core route has two sources behind one gate, and each undoes only what it did.
+    fn relax(&mut self) {
+        if std::mem::take(&mut self.whole_turns) >= PRESSED_AFTER {
             self.gate.set_pressed(false);
         }
+    }
+}
+
+impl Drop for Pressure<'_> {
+    fn drop(&mut self) {
+        self.relax();
     }
 }
 

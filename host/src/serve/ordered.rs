@@ -110,12 +110,12 @@ impl Ordered<'_> {
         let stream = session.places.events.as_ref().map_or("", Placement::stream);
         let work = stream::poll_fn(|cx| self.next_work(&mut sources, stream, cx).map(Some))
             .take_until(session.ending.cancelled());
-        let courier = Courier::new(self.host, self.station, async |(key, receipt), settled| {
+        let courier = Courier::new(self.host, self.station, async |(receipt, key), settled| {
             self.settle(key, receipt, settled).await
         });
         let carry_out = |work| match work {
             Work::Move(Move::Run(key, Taken { job, parsed, receipt, is_new: true })) => {
-                courier.take(job, parsed, (key, receipt)).left_future()
+                courier.take(job, parsed, (receipt, key)).left_future()
             }
             other => Box::pin(self.carry_out(other)).right_future(),
         };

@@ -108,14 +108,14 @@ impl Reader for RouteReader<'_> {
             stream::select(deliveries(&mut events).map(Either::Left), deliveries(&mut records).map(Either::Right));
         let consumer = station.view().subscription().consumer.clone();
         let courier =
-            Courier::new(host, station, async |receipt, settled| settle(host, &consumer, settled, receipt).await);
+            Courier::new(host, station, async |(receipt, ()), settled| settle(host, &consumer, settled, receipt).await);
         let work = |delivery| match delivery {
             Either::Left(event) => {
                 let (job, fault, receipt) = Delivery::into_job(event, stream);
                 station.view().stats().received.add(1);
                 match fault {
-                    None => courier.take(job, Parsed::default(), receipt).left_future(),
-                    Some(fault) => courier.refuse(job, fault.to_owned(), receipt).boxed_local().right_future(),
+                    None => courier.take(job, Parsed::default(), (receipt, ())).left_future(),
+                    Some(fault) => courier.refuse(job, fault.to_owned(), (receipt, ())).boxed_local().right_future(),
                 }
             }
             Either::Right(record) => handle_record(host, station, record).boxed_local().right_future(),

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use futures_util::StreamExt;
-use sandpost_tests::{Message, Rig, Server, in_time, until};
+use sandpost_tests::{Message, Rig, Server, guest, in_time, until};
 
-use crate::cast::{cast, cued, seen, sorted};
+use crate::cast::{cast, cued, event, manifest, seen, sorted};
 
+const ROUTE: &str = "[route.in]\nsubject = 'in.*'\nhandler = 'h'\nemits = ['kept.*']";
 const EVENTS: usize = 600;
 const KEYS: usize = 7;
 const REFUSED_EVERY: usize = 50;
@@ -17,8 +18,8 @@ const MOST_BYTES: usize = 1_000;
 
 /// A route whose handler reports each event to `kept.a`, in the stream `KEPT`. Events wait for it in `IN`.
 async fn rig(server: Server, keys: &str, kept: Config) -> Rig {
-    let route = "[route.in]\nsubject = 'in.*'\nhandler = 'h'\nemits = ['kept.*']\nstart = 'all'\nretry.attempts = 1";
-    let rig = Rig::on(server, cast(&format!("{route}\n{keys}"), "h", "")).await;
+    let route = format!("{ROUTE}\nstart = 'all'\nretry.attempts = 1\n{keys}");
+    let rig = Rig::on(server, cast(&route, "h", "")).await;
     rig.bus.create_stream("IN", &["in.*"]).await;
     rig.bus.create_stream_with("KEPT", &["kept.*"], kept).await;
     rig
@@ -54,14 +55,21 @@ async fn kept(rig: &Rig) -> Vec<usize> {
     rig.bus.read("KEPT").await.iter().map(|report| number(&seen(report))).collect()
 }
 
+fn is_refused(number: &usize) -> bool {
+    number.is_multiple_of(REFUSED_EVERY)
+}
+
+fn some_refused(refused: fn(usize) -> Message) -> impl Iterator<Item = Message> {
+    (0..EVENTS).map(move |number| if is_refused(&number) { refused(number) } else { numbered(number) })
+}
+
 fn accepted() -> Vec<usize> {
-    (0..EVENTS).filter(|number| !number.is_multiple_of(REFUSED_EVERY)).collect()
+    (0..EVENTS).filter(|number| !is_refused(number)).collect()
 }
 
 /// Has some events among many refused, and checks that only they fail. Returns what a subscriber heard of the others.
 async fn only_the_refused_fail(rig: &Rig, refused: fn(usize) -> Message) -> Vec<Message> {
-    let is_refused = |number: &usize| number.is_multiple_of(REFUSED_EVERY);
-    rig.bus.publish_all((0..EVENTS).map(|n| if is_refused(&n) { refused(n) } else { numbered(n) })).await;
+    rig.bus.publish_all(some_refused(refused)).await;
     let (overheard, mut host) = (rig.bus.subscribe("kept.a").await, rig.run().await);
     rig.bus.wait_until_settled("IN", "shop-in").await;
     host.stop().await;
@@ -148,4 +156,36 @@ async fn when_a_stream_fills_up_exactly_the_events_that_it_took_are_acknowledged
     rig.bus.jetstream.update_stream(Config { max_messages: -1, ..stream.cached_info().config.clone() }).await.unwrap();
     rig.bus.wait_until_settled("IN", "shop-in").await;
     assert_eq!(sorted(kept(&rig).await), Vec::from_iter(0..EVENTS));
+}
+
+#[tokio::test]
+async fn what_a_route_stored_before_it_became_core_has_no_ids_and_is_still_stored_once() {
+    let rig = rig(Server::start().await, "", small_only()).await;
+    rig.sandpost(&["provision"]).output().await.exits(0);
+    rig.project.set_manifest(&manifest(&format!("{ROUTE}\ndelivery = 'core'"), "h"));
+    rig.bus.publish_all(some_refused(oversized)).await;
+    let mut host = rig.run().await;
+    rig.failed(EVENTS - ACCEPTED).await;
+    rig.bus.wait_for("KEPT", ACCEPTED).await;
+    host.stop().await;
+    assert_eq!(sorted(kept(&rig).await), accepted());
+}
+
+#[tokio::test]
+async fn retries_go_on_while_new_events_wait_for_a_full_stream() {
+    let full = Config { max_messages: 1, discard: DiscardPolicy::New, ..Config::default() };
+    let rig = rig(Server::start().await, "", full).await;
+    let keys = "emits = ['kept.*', 'out.*']\nstart = 'all'\nretry = { attempts = 10000, first = '50ms', max = '50ms' }";
+    let route = format!("[route.in]\nsubject = 'in.*'\nsteps = ['h', 'g']\n{keys}");
+    rig.project.install("g", guest("script"));
+    rig.project.set_manifest(&manifest(&route, "h=fail g=nothing"));
+    rig.bus.publish(event("in.retried")).await;
+    let _host = rig.run().await;
+    rig.bus.wait_until_settled("IN", "shop-in").await;
+
+    rig.bus.publish_all((0..6_000).map(numbered)).await;
+    let pending = async || rig.bus.jetstream.get_stream("IN").await.unwrap().consumer_info("shop-in").await.unwrap();
+    until("the route to hold all that it will", async || pending().await.num_ack_pending >= 1_500).await;
+    rig.project.set_manifest(&manifest(&route, "h g=nothing"));
+    assert_eq!(seen(&rig.outputs(1).await[0]).subject, "in.retried");
 }

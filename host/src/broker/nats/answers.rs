@@ -74,8 +74,7 @@ impl Answers {
             Wants::StreamAnswer | Wants::Tally(_) if !is_stream_answer(&message) => {}
             Wants::AnyAnswer | Wants::StreamAnswer => waiter.answer(Ok(Box::new(message))),
             Wants::Tally(tally) => {
-                tally.hear(&message.payload);
-                if let Some(is_stored) = tally.verdict() {
+                if let Some(is_stored) = tally.hear(&message.payload) {
                     waiter.answer(if is_stored { Ok(Box::new(message)) } else { Err(LinkError::InDoubt) });
                 }
             }

@@ -3,12 +3,12 @@
 //! Those to a stream share a reply subject, since looking up a new one for each is a tenth of the server's work on an
 //! event. Those that no stream captures share a round trip.
 
-use std::{rc::Rc, time::Duration};
+use std::{iter::repeat_n, rc::Rc, time::Duration};
 
 use async_nats::Subject;
 use futures_util::FutureExt;
 use local_channel::mpsc;
-use sandpost_core::event::Post;
+use sandpost_core::{event::Post, header};
 
 use super::{
     Nats,
@@ -17,15 +17,15 @@ use super::{
     link::{Link, Mark},
 };
 
-/// A batch in doubt is posted again within seconds, and the stream must then still know what it has.
+/// Doubt can take ten seconds to arise, and the stream must then still know what it has.
 const LEAST_DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 
 /// Where a batch goes: to a stream that drops repeats, or to none.
-pub struct Bound(Option<Rc<StreamInfo>>);
+pub struct Target(Option<Rc<StreamInfo>>);
 
 pub struct Batch<'a> {
     nats: &'a Nats,
-    bound: Bound,
+    target: Target,
     proof: Proof<'a>,
 }
 
@@ -55,43 +55,44 @@ impl Doubt<'_> {
 }
 
 impl Nats {
-    /// None if `outputs`, which must have their ids, cannot go in one batch.
-    pub fn bound_for(&self, outputs: &[Post]) -> Option<Bound> {
-        let mut bounds = outputs.iter().map(|output| Bound(self.directory.capturing(&output.subject)));
-        let first = bounds.next()?;
+    /// None if `outputs` cannot go in one batch.
+    pub fn target_for(&self, outputs: &[Post]) -> Option<Target> {
+        let mut targets = outputs.iter().map(|output| Target(self.directory.capturing(&output.subject)));
+        let first = targets.next()?;
         let suits = match &first.0 {
             Some(stream) => {
                 Duration::from_nanos(stream.config.duplicate_window) >= LEAST_DUPLICATE_WINDOW
                     && !self.would_drift(&stream.config, false)
+                    && outputs.iter().all(|output| header::first(&output.headers, header::MESSAGE_ID).is_some())
             }
             None => self.directory.unseen.borrow().is_none(),
         };
-        (suits && bounds.all(|other| other == first)).then_some(first)
+        (suits && targets.all(|other| other == first)).then_some(first)
     }
 
     /// None during an outage, through which the client would queue it.
-    pub fn open_batch(&self, bound: Bound) -> Option<Batch<'_>> {
+    pub fn open_batch(&self, target: Target) -> Option<Batch<'_>> {
         self.link.is_connected().then(|| {
-            let proof = if bound.0.is_some() {
+            let proof = if target.0.is_some() {
                 let (awaited, reply) = self.link.expect(SubjectHashes::default(), Wants::Tally(Box::default()));
                 Proof::Answers { awaited, reply, subjects: SubjectHashes::default(), sent: 0 }
             } else {
                 Proof::RoundTrip { mark: self.link.mark(), sendings: mpsc::channel() }
             };
-            Batch { nats: self, bound, proof }
+            Batch { nats: self, target, proof }
         })
     }
 }
 
-impl PartialEq for Bound {
+impl PartialEq for Target {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_ref().map(Rc::as_ptr) == other.0.as_ref().map(Rc::as_ptr)
     }
 }
 
 impl<'a> Batch<'a> {
-    pub fn bound(&self) -> &Bound {
-        &self.bound
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// They belong to the batch at once, and are sent by the future.
@@ -106,9 +107,10 @@ impl<'a> Batch<'a> {
             Proof::RoundTrip { sendings, .. } => (None, Some(sendings.0.clone())),
         };
         async move {
-            for output in outputs {
+            let replies = repeat_n(reply, outputs.len());
+            for (output, reply) in outputs.into_iter().zip(replies) {
                 // Where answers are counted, the lack of one says enough.
-                if let (Err(_), Some(sending)) = (link.publish(output, reply.as_ref()).await, &sending) {
+                if let (Err(_), Some(sending)) = (link.publish(output, reply).await, &sending) {
                     let _ = sending.send(());
                 }
             }

@@ -47,6 +47,8 @@ impl Delivery {
     }
 }
 
+/// Its reader must poll it again after settling or batching a delivery, which wakes nobody.
+///
 /// It ends as soon as `stop` is cancelled. [`Feed::close`] must follow, once what was taken has been settled.
 pub struct Feed {
     nats: Nats,
@@ -103,11 +105,15 @@ impl Stream for Feed {
     type Item = Delivery;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Delivery>> {
-        let is_empty = self.ledger.untaken.get() == 0;
-        if self.stop.is_cancelled() || (is_empty && self.stopped.as_mut().poll(cx).is_ready()) {
+        let is_kept_back = self.ledger.has_begun_enough();
+        let will_wait = is_kept_back || self.ledger.untaken.get() == 0;
+        if self.stop.is_cancelled() || (will_wait && self.stopped.as_mut().poll(cx).is_ready()) {
             self.deliveries = None;
         }
         let Some(deliveries) = &mut self.deliveries else { return Poll::Ready(None) };
+        if is_kept_back {
+            return Poll::Pending;
+        }
         let delivery = ready!(deliveries.poll_next_unpin(cx));
         self.ledger.untaken.update(|untaken| untaken.saturating_sub(1));
         self.ledger.changed.notify_one();

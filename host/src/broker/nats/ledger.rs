@@ -15,10 +15,10 @@ use tokio::sync::{Notify, Semaphore};
 use super::{Nats, Reading, api::ConsumerInfo, link::LinkError, wire::Stamp};
 use crate::clock::Clock;
 
-/// Enough that neither the server nor the host runs out of work while the other has the core.
-const MOST_HELD: usize = 8_192;
-/// For ordered events and records, which wait unpacked, so that more of them are slower.
-const MOST_HELD_WAITING: usize = 2_048;
+/// Deliveries that are being worked on, which leaves out those that only wait for a batch.
+const MOST_BEGUN: usize = 2_048;
+/// With this many, neither the server nor the host runs out of work while the other has the core.
+const MOST_UNORDERED_EVENTS: usize = 8_192;
 const FEWEST_ASKED: usize = 8;
 /// A feed pulls once a quarter of its room is free, or this many places.
 const WORTH_A_PULL: usize = 512;
@@ -48,6 +48,7 @@ pub struct Ledger {
     bytes: Cell<usize>,
     /// Held, but not yet taken from the feed.
     pub untaken: Cell<usize>,
+    batched: Cell<usize>,
     /// When the present period began, and how many were settled in it and in the one before.
     settled: Cell<(Instant, usize, usize)>,
     /// To be handed back, each to come again no later than its time.
@@ -62,15 +63,16 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(nats: Nats, reading: Reading) -> Rc<Self> {
-        let most_held = if reading == Reading::Events { MOST_HELD } else { MOST_HELD_WAITING };
+        let most_held = if reading == Reading::Events { MOST_UNORDERED_EVENTS } else { MOST_BEGUN };
         let (settled, large_records) = (Cell::new((Instant::now(), 0, 0)), Semaphore::new(16).into());
-        let (held, bytes, untaken, returns, keeps_returns, changed, busy) = Default::default();
+        let (held, bytes, untaken, batched, returns, keeps_returns, changed, busy) = Default::default();
         Rc::new(Self {
             nats,
             most_held,
             held,
             bytes,
             untaken,
+            batched,
             settled,
             returns,
             keeps_returns,
@@ -82,6 +84,16 @@ impl Ledger {
 
     pub fn len(&self) -> usize {
         self.held.borrow().len()
+    }
+
+    /// Whether the feed must keep back what it has until some delivery is settled or batched. A feed that holds no
+    /// more than it may begin never has to.
+    pub fn has_begun_enough(&self) -> bool {
+        self.most_held > MOST_BEGUN && self.taken().saturating_sub(self.batched.get()) >= MOST_BEGUN
+    }
+
+    fn taken(&self) -> usize {
+        self.len().saturating_sub(self.untaken.get())
     }
 
     pub fn holds(&self, sequence: u64) -> bool {
@@ -101,7 +113,7 @@ impl Ledger {
             // Another message at this sequence is from a stream that has since been replaced, and must settle nothing.
             Entry::Occupied(mut void) => self.count_bytes(bytes, void.insert(new).bytes),
         }
-        Some(Receipt { ledger: self.clone(), stamp, large: None, is_settled: false })
+        Some(Receipt { ledger: self.clone(), stamp, large: None, is_batched: false, is_settled: false })
     }
 
     /// How many events, and how many bytes, are worth asking for now. `largest` is the size of the largest event.
@@ -112,8 +124,9 @@ impl Ledger {
             (before, now, began) = (if began.elapsed() > 2 * HORIZON { 0 } else { now }, 0, Instant::now());
             self.settled.set((began, now, before));
         }
-        let wanted =
-            (2 * held.saturating_sub(self.untaken.get()) + now.max(before)).clamp(FEWEST_ASKED, self.most_held);
+        // Only getting through events earns room past those that may be begun, so a route that is stuck gathers no more.
+        let (busy, settled) = ((2 * self.taken()).min(MOST_BEGUN), now.max(before));
+        let wanted = (busy + settled).clamp(FEWEST_ASKED, self.most_held);
         let free_bytes = MOST_BYTES
             .saturating_sub(self.bytes.get())
             .min(MOST_BYTES_IN_HOST.saturating_sub(self.nats.held_bytes.get()));
@@ -192,6 +205,7 @@ pub struct Receipt {
     pub(super) ledger: Rc<Ledger>,
     pub(super) stamp: Stamp,
     pub(super) large: Option<super::records::OpenParts>,
+    is_batched: bool,
     is_settled: bool,
 }
 
@@ -203,6 +217,12 @@ impl Receipt {
         if let Some(open) = self.large.take() {
             Box::pin(self.ledger.nats.discard_parts(&self.ledger.nats.names.work_stream(), &open.parts)).await;
         }
+    }
+
+    /// Says that its event now only waits for a batch.
+    pub fn note_batched(&mut self) {
+        self.is_batched = true;
+        self.ledger.batched.update(|count| count + 1);
     }
 
     /// Has it delivered again shortly before `due_ms`, to this host or another.
@@ -217,7 +237,11 @@ impl Receipt {
 
     /// Only the first time, for by the next the same message may be held again under another receipt.
     fn leave(&mut self) -> Option<Subject> {
-        if std::mem::replace(&mut self.is_settled, true) { None } else { self.ledger.leave(self.stamp) }
+        if std::mem::replace(&mut self.is_settled, true) {
+            return None;
+        }
+        self.ledger.batched.update(|count| count - usize::from(self.is_batched));
+        self.ledger.leave(self.stamp)
     }
 
     fn give_back(&mut self, due_ms: u64) {

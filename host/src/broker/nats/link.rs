@@ -149,13 +149,11 @@ impl Link {
     }
 
     /// The client's futures are large, and are boxed here so that every event's own stays small and cheap to move.
-    pub fn publish(&self, post: Post, reply: Option<&Subject>) -> impl Future<Output = Result<(), LinkError>> {
+    pub fn publish(&self, post: Post, reply: Option<Subject>) -> impl Future<Output = Result<(), LinkError>> {
         let Some(headers) = wire::to_header_map(post.headers) else { return ready(Err(bad_header())).right_future() };
         let (client, payload) = (&self.client, post.payload);
         Box::pin(match reply {
-            Some(reply) => {
-                client.publish_with_reply_and_headers(post.subject, reply.clone(), headers, payload).left_future()
-            }
+            Some(reply) => client.publish_with_reply_and_headers(post.subject, reply, headers, payload).left_future(),
             None => client.publish_with_headers(post.subject, headers, payload).right_future(),
         })
         .map_err(unsendable)
@@ -165,7 +163,7 @@ impl Link {
     /// Sends a request, and returns the means to wait for its answer.
     pub async fn send(&self, post: Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
         let (awaited, reply) = self.expect(SubjectHashes::of(&post.subject), wants);
-        self.publish(post, Some(&reply)).await?;
+        self.publish(post, Some(reply)).await?;
         Ok(awaited)
     }
 

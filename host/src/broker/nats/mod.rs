@@ -43,7 +43,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{api::Api, barrier::Barrier, directory::Directory, link::Link};
 pub use self::{
     api::ApiError,
-    batch::{Batch, Bound, Doubt},
+    batch::{Batch, Doubt, Target},
     depths::Depths,
     failed::FailedEntry,
     feed::{Delivery, Feed, Reading},
@@ -118,7 +118,6 @@ impl Nats {
             api,
             directory,
             barrier,
-
             held_bytes,
             changing,
             _tasks,

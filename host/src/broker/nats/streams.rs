@@ -230,7 +230,6 @@ impl Nats {
         }
         self.require_provisioning(format_args!("there is no stream `{name}`"))?;
         self.directory.outwait_deletion().await;
-
         config["description"] = self.signature().into();
         config["num_replicas"] = self.settings.replicas.unwrap_or(if self.link.is_clustered() { 3 } else { 1 }).into();
         config["max_bytes"] = if capped { ROOM_ASKED.into() } else { (-1).into() };
