@@ -22,6 +22,7 @@ use futures_util::task::AtomicWaker;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::call::Stopwatch;
+use crate::observe::stats::Counter;
 
 const MOST_UNPOSTED_BYTES: usize = 32 << 20;
 
@@ -57,6 +58,7 @@ pub struct Gate {
     cores: usize,
     /// Whether the route has had more events, for a while, than the thread that serves them gets through.
     is_pressed: AtomicBool,
+    on_the_spot_ns: Counter,
     /// Lets one call of the route exceed the host's memory budget, so that no route starves or deadlocks on it.
     overdraft: Arc<Semaphore>,
 }
@@ -71,6 +73,7 @@ impl Gate {
             room: AtomicWaker::new(),
             cores,
             is_pressed: AtomicBool::new(false),
+            on_the_spot_ns: Counter::default(),
             overdraft: Arc::new(Semaphore::new(1)),
         }
     }
@@ -112,7 +115,16 @@ impl Gate {
         Unposted { gate: self, bytes }
     }
 
-    pub(super) fn is_pressed(&self) -> bool {
+    pub fn note_computed_on_the_spot(&self, time: Duration) {
+        self.on_the_spot_ns.add(time.as_nanos() as u64);
+    }
+
+    /// How long all its calls together have had the thread that serves events.
+    pub fn computed_on_the_spot(&self) -> Duration {
+        Duration::from_nanos(self.on_the_spot_ns.get())
+    }
+
+    pub fn is_pressed(&self) -> bool {
         self.is_pressed.load(Relaxed)
     }
 

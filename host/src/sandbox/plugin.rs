@@ -74,6 +74,7 @@ impl Plugin {
         let (mut work, mut busy) = (Box::pin(self.clone().run(call.clone())), Duration::ZERO);
         let inline = self.pace.is_cheap(gate.is_pressed()) && !gate.has_backlog();
         let begun = if inline { gate::run_slice(work.as_mut(), Waker::noop(), &mut busy) } else { Poll::Pending };
+        gate.note_computed_on_the_spot(busy);
         let ((ran, size), elapsed) = match begun {
             Poll::Ready(result) => (result, busy),
             Poll::Pending => {

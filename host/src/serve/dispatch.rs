@@ -10,6 +10,7 @@ use std::{
 use futures_util::{Stream, StreamExt, future::MaybeDone, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 
+use super::pressure::Pressure;
 use crate::sandbox::Gate;
 
 /// All that a route's two feeds let it begin, so that events which are stuck leave room for retries.
@@ -18,8 +19,6 @@ const MOST_RUNNING: usize = 4_096;
 const TURN: Duration = Duration::from_micros(500);
 /// How long finished calls may wait for others while the cores are busy, to be posted together.
 const GATHERING: Duration = Duration::from_millis(1);
-/// After this many whole turns with events still waiting, one thread is taken to be too little for a route.
-const PRESSED_AFTER: u32 = 32;
 const CLOCK_EVERY: u32 = 4;
 
 /// Why a turn ended, if not for lack of anything to do.
@@ -38,12 +37,12 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
 ) {
     let (mut source, mut running, mut ended) = (pin!(source), FuturesUnordered::new(), false);
     // Finished work leaves its box for the next, which so begins in memory that is still in the cache.
-    let (mut spares, mut pressure) = (Vec::new(), gate.map(|gate| Pressure { gate, whole_turns: 0 }));
+    let (mut spares, mut pressure) = (Vec::new(), gate.map(Pressure::new));
     let mut turn = |cx: &mut std::task::Context<'_>| {
         let (began, mut has_finished_any) = (Instant::now(), false);
         for round in 1.. {
             if round % CLOCK_EVERY == 0 && began.elapsed() > TURN {
-                pressure.iter_mut().for_each(Pressure::note_whole_turn);
+                pressure.iter_mut().for_each(|pressure| pressure.note_whole_turn(Instant::now()));
                 return Poll::Ready(Turn::TimeIsUp);
             }
             if !running.is_empty()
@@ -92,41 +91,6 @@ pub async fn work_through<S: Stream, F: Future<Output = ()>>(
             // Posting each by itself would wake this thread and the server for each, on the cores that the calls need.
             Turn::Gathers(gate) => _ = tokio::time::timeout(GATHERING, gate.running_low()).await,
         }
-    }
-}
-
-/// Tells a gate when events keep coming faster than one thread gets through them.
-struct Pressure<'a> {
-    gate: &'a Gate,
-    whole_turns: u32,
-}
-
-impl Pressure<'_> {
-    fn note_whole_turn(&mut self) {
-        self.whole_turns = self.whole_turns.saturating_add(1);
-        if self.whole_turns >= PRESSED_AFTER {
-            self.gate.set_pressed(true);
-        }
-    }
-
-    /// No event is waiting to be begun, though calls may still be waiting for a core.
-    fn note_lull(&mut self) {
-        if !self.gate.has_backlog() {
-            self.relax();
-        }
-    }
-
-    /// A core route has two sources behind one gate, and each undoes only what it did.
-    fn relax(&mut self) {
-        if std::mem::take(&mut self.whole_turns) >= PRESSED_AFTER {
-            self.gate.set_pressed(false);
-        }
-    }
-}
-
-impl Drop for Pressure<'_> {
-    fn drop(&mut self) {
-        self.relax();
     }
 }
 

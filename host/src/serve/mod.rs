@@ -5,6 +5,7 @@ mod courier;
 mod dispatch;
 mod ordered;
 mod places;
+mod pressure;
 mod reloader;
 mod reporter;
 mod station;

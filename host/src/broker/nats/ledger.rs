@@ -17,7 +17,8 @@ use crate::clock::Clock;
 
 /// Deliveries that are being worked on, which leaves out those that only wait for a batch.
 const MOST_BEGUN: usize = 2_048;
-/// With this many, neither the server nor the host runs out of work while the other has the core.
+/// With this many, neither the server nor the host runs out of work while the other has the core. It pays only for a
+/// route that batches.
 const MOST_UNORDERED_EVENTS: usize = 8_192;
 const FEWEST_ASKED: usize = 8;
 /// A feed pulls once a quarter of its room is free, or this many places.
@@ -126,7 +127,8 @@ impl Ledger {
         }
         // Only getting through events earns room past those that may be begun, so a route that is stuck gathers no more.
         let (busy, settled) = ((2 * self.taken()).min(MOST_BEGUN), now.max(before));
-        let wanted = (busy + settled).clamp(FEWEST_ASKED, self.most_held);
+        let most = if self.batched.get() > 0 { self.most_held } else { MOST_BEGUN };
+        let wanted = (busy + settled).clamp(FEWEST_ASKED, most);
         let free_bytes = MOST_BYTES
             .saturating_sub(self.bytes.get())
             .min(MOST_BYTES_IN_HOST.saturating_sub(self.nats.held_bytes.get()));
