@@ -12,6 +12,7 @@ use sandpost_core::{
     text::quoted,
 };
 use serde::de::IgnoredAny;
+use smallvec::SmallVec;
 
 use super::{
     Nats,
@@ -73,7 +74,7 @@ impl Broker for Nats {
             }
             return Ok(());
         }
-        Box::pin(self.post_watched(posts, assurance)).await
+        self.post_watched(posts, assurance).await
     }
 
     async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
@@ -162,7 +163,7 @@ impl Nats {
     /// Returns what was wrong with the first of them.
     async fn try_posting(&self, posts: &mut Vec<Post>, must_be_stored: bool) -> Option<ApiError> {
         self.link.connected().await;
-        let (mark, mut sent) = (self.link.mark(), Vec::with_capacity(posts.len()));
+        let (mark, mut sent) = (self.link.mark(), SmallVec::<[_; 1]>::with_capacity(posts.len()));
         for post in posts.iter_mut() {
             let stream = self.directory.capturing(&post.subject);
             if stream.as_ref().is_some_and(|stream| self.would_drift(&stream.config, must_be_stored)) {
