@@ -66,9 +66,14 @@ impl<J> Lanes<J> {
         self.update(key, |lane| lane.inbox.push_back(job));
     }
 
-    /// Notes a shelf that an earlier host left. Call it before any job of that key arrives.
+    /// Notes a shelf that an earlier host left, or that a server's crash has brought back.
     pub fn found_shelf(&mut self, key: Key) {
-        self.update(key, |lane| lane.shelf = Shelf::Retrying);
+        self.update(key, |lane| {
+            if lane.shelf == Shelf::Empty {
+                // No job may be shelved ahead of one that is running.
+                lane.shelf = if lane.running { Shelf::Draining } else { Shelf::Retrying };
+            }
+        });
     }
 
     pub fn ran(&mut self, key: Key, ran: Ran) {
@@ -165,6 +170,9 @@ mod tests {
                 if next_job < 60 && rng.bool() {
                     lanes.arrive((next_job % 3).to_string().into(), next_job);
                     next_job += 1;
+                }
+                if now_ms < 200 && rng.u8(..10) == 0 {
+                    lanes.found_shelf(rng.u8(..3).to_string().into());
                 }
                 begun.extend(std::iter::from_fn(|| lanes.next_move()));
                 let Some(at) = rng.choice(0..begun.len()) else { continue };

@@ -100,8 +100,8 @@ struct Sources {
 
 impl Ordered<'_> {
     async fn read(&self, session: &Session<'_>) {
-        let Some(keys) = session.ending.run_until_cancelled(self.shelf.keys()).await else { return };
-        keys.into_iter().for_each(|key| self.lanes.borrow_mut().found_shelf(key));
+        let mut changes = self.host.nats().changes();
+        let Some(()) = session.ending.run_until_cancelled(self.find_shelves()).await else { return };
         let events = session.open(&session.places.events, Reading::EventsInOrder).await;
         let records = session.open(&session.places.records, Reading::Records).await;
         self.station.set_status(self.host, Status::HoldsLease);
@@ -120,9 +120,25 @@ impl Ordered<'_> {
             other => Box::pin(self.carry_out(other)).right_future(),
         };
         let all = courier.attend(work_through(work, Some(&self.station.caller.gate), carry_out));
-        finish_within(&session.hurry, self.host.finishing_time, all).await;
+        // A server that was killed can bring back held events that had been removed.
+        let find_again = async {
+            loop {
+                changes().await;
+                self.host.nats().connected().await;
+                self.find_shelves().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = find_again => {}
+            () = finish_within(&session.hurry, self.host.finishing_time, all) => {}
+        }
         self.lanes.take();
         close(sources.events, sources.records).await;
+    }
+
+    async fn find_shelves(&self) {
+        self.shelf.keys().await.into_iter().for_each(|key| self.lanes.borrow_mut().found_shelf(key));
     }
 
     fn next_work(&self, sources: &mut Sources, stream: &str, cx: &mut Context<'_>) -> Poll<Work> {

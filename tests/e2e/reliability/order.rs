@@ -91,6 +91,25 @@ async fn order_is_kept_through_cut_connections() {
 }
 
 #[tokio::test]
+async fn a_held_event_that_a_server_brings_back_does_not_stay_for_ever() {
+    let stage = Stage::new(&[ORDERED]).await;
+    let proxy = Proxy::to(stage.server.address()).await;
+    let _host = stage.project.sandpost(&["run", "--nats", &proxy.nats_url()]).spawn().ready().await;
+    let mut stored = stage.bus.subscribe("sandpost.shop.work.held.>").await;
+    stage.send(json!([{"fail": {"until": 2, "after_ms": 10}}])).await;
+    let mut record = stored.next().await;
+    stage.reports(1).await;
+    stage.settled(Rig::EVENTS).await;
+
+    // As after `kill -9`, its removal is undone and the connection is lost.
+    record.headers.retain(|(name, _)| name != "Nats-Msg-Id");
+    stage.bus.publish(record).await;
+    proxy.cut();
+    stage.records_waiting(0).await;
+    assert_eq!(stage.bus.count(Rig::OUTPUTS).await, 1);
+}
+
+#[tokio::test]
 async fn a_standby_handles_nothing_until_the_holder_stops() {
     let (stage, mut holder) = Stage::running(&[ORDERED, PERSISTENT]).await;
     holder.wait_for_log(&HOLDS).await;

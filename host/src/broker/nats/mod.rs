@@ -129,6 +129,11 @@ impl Nats {
             && self.others.borrow().iter().filter_map(Weak::upgrade).all(|link| link.is_connected())
     }
 
+    /// Waits for the connection that carries posts and API calls.
+    pub async fn connected(&self) {
+        self.link.connected().await;
+    }
+
     /// Returns when the connection or the server's streams have changed.
     pub fn changes(&self) -> impl AsyncFnMut() + use<> {
         let (mut streams, mut connection) = (self.directory.changes.subscribe(), self.link.changes());
