@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use sandpost_tests::{Host, Message, Proxy, Rig};
+use sandpost_tests::{Host, Message, Proxy, Rig, until};
 use serde_json::{Value, json};
 
 use crate::cast::sorted;
@@ -221,4 +221,39 @@ async fn an_unacknowledged_event_that_is_gone_from_its_stream_is_not_waited_for(
     let _host = stage.run().await;
     stage.settled("IN").await;
     assert_eq!(column(&stage.reports(2).await, "sequence"), [1, 3]);
+}
+
+#[tokio::test]
+async fn a_delivery_that_the_server_forgot_is_not_taken_for_one_that_was_lost() {
+    let mut stage = Stage::new(&[ORDERED]).await;
+    let consumer = stage.set_ack_wait(Duration::from_secs(30)).await;
+    let proxy = Proxy::to(stage.server.address()).await;
+    let _host = stage.project.sandpost(&["run", "--nats", &proxy.nats_url()]).spawn().ready().await;
+    // While this runs, the host cannot ask what is missing.
+    stage.bus.publish(keyed("busy", json!([stage.visit("/hold")]))).await;
+    stage.mock.wait_for_calls(1).await;
+
+    // The second event is lost on its way, or to this fetch if the host is between two pulls.
+    proxy.silence();
+    stage.bus.publish(keyed("a", json!([]))).await;
+    consumer.fetch().max_messages(1).messages().await.unwrap().count().await;
+    stage.rig.server.stop();
+    let file = stage.server.consumer_state("IN", CONSUMER);
+    let earlier = std::fs::read(&file).unwrap();
+    stage.restart_server().await;
+    proxy.restore();
+    proxy.cut();
+
+    // The third arrives, and then, as after a crash, the server forgets that it sent it.
+    stage.bus.publish(keyed("a", json!([]))).await;
+    let stream = stage.bus.jetstream.get_stream("IN").await.unwrap();
+    let delivered = async || stream.consumer_info(CONSUMER).await.unwrap().delivered.stream_sequence;
+    until("the third event to be delivered", async || delivered().await == 3).await;
+    stage.rig.server.stop();
+    std::fs::write(file, earlier).unwrap();
+    stage.restart_server().await;
+
+    stage.mock.release();
+    let reports = stage.reports(3).await;
+    assert_eq!(Vec::from_iter(column(&reports, "sequence").into_iter().filter(|sequence| *sequence != 1)), [2, 3]);
 }

@@ -14,6 +14,7 @@ mod leaving;
 mod ledger;
 mod link;
 mod listener;
+mod order;
 mod outbox;
 mod phantoms;
 mod placement;

@@ -18,6 +18,7 @@ use super::{
     Delivery, Nats, Placement, Reading,
     ledger::Ledger,
     link::{self, Link},
+    order::Order,
     phantoms::Phantoms,
     wire::{self, Stamp},
 };
@@ -64,15 +65,6 @@ pub struct Puller {
     pub order: Order,
 }
 
-/// Whether deliveries can be passed on as they come.
-pub enum Order {
-    Irrelevant,
-    /// Nothing is missing up to this consumer sequence.
-    Unbroken(u64),
-    /// Some may be missing. What has come since is kept back until they have too.
-    Broken(Vec<Delivery>),
-}
-
 impl Puller {
     pub async fn new(
         nats: &Nats,
@@ -84,7 +76,7 @@ impl Puller {
     ) -> Self {
         let link = nats.pulls.get_or_init(|| nats.open_link("pulls")).await.clone();
         let (inbox, subscriber) = open_inbox(&link).await;
-        let order = if reading == Reading::EventsInOrder { Order::Broken(Vec::new()) } else { Order::Irrelevant };
+        let order = if reading == Reading::EventsInOrder { Order::broken() } else { Order::Irrelevant };
         let (nats, placement, highest) = (nats.clone(), placement.clone(), placement.first_owed - 1);
         let (pulls, busy, oversized, last_disconnect) = (0, false, false, None);
         Self {
@@ -121,11 +113,8 @@ impl Puller {
 
     /// Makes the server forget the open pull. 2.9 loses a redelivery to one that nobody listens to any more.
     async fn withdraw(&mut self) {
-        for message in self.link.unsubscribe(&mut self.subscriber).await {
-            if let Some(stamp) = message.reply.as_deref().and_then(Stamp::parse) {
-                self.receive(message, stamp);
-            }
-        }
+        let last = self.link.unsubscribe(&mut self.subscriber).await;
+        self.receive_late(last);
         // To count the pulls, it drops the abandoned ones.
         let _ = self.info().await;
     }
@@ -135,6 +124,10 @@ impl Puller {
         let largest = self.nats.max_payload() + ENVELOPE_BYTES;
         loop {
             self.link.connected().await;
+            // A pull that was given up can still be answered. Counted against the next, that would leave each pull
+            // reading the one before it.
+            let late = link::arrived(&mut self.subscriber).collect();
+            self.receive_late(late);
             if let Some(missing) = self.restore_order().await {
                 return Some((missing, MOST_BYTES_IN_PULL.max(largest)));
             }
@@ -228,14 +221,16 @@ impl Puller {
         }
     }
 
-    fn receive(&mut self, mut message: Message, stamp: Stamp) {
-        match self.order {
-            Order::Unbroken(last) if stamp.consumer_sequence == last + 1 && stamp.sequence > self.highest => {
-                self.order = Order::Unbroken(stamp.consumer_sequence);
+    fn receive_late(&mut self, messages: Vec<Message>) {
+        for message in messages {
+            if let Some(stamp) = message.reply.as_deref().and_then(Stamp::parse) {
+                self.receive(message, stamp);
             }
-            Order::Unbroken(_) => self.order = Order::Broken(Vec::new()),
-            _ => {}
         }
+    }
+
+    fn receive(&mut self, mut message: Message, stamp: Stamp) {
+        self.order.follow(stamp, self.highest);
         self.highest = self.highest.max(stamp.sequence);
         let Some(receipt) = message.reply.take().and_then(|reply| self.ledger.enter(stamp, reply, message.length))
         else {
@@ -243,7 +238,7 @@ impl Puller {
         };
         let delivery = Delivery { message: wire::to_post(message), fault: None, receipt };
         match &mut self.order {
-            Order::Broken(kept) => kept.push(delivery),
+            Order::Broken(kept) => kept.deliveries.push(delivery),
             _ => self.pass_on(delivery),
         }
     }

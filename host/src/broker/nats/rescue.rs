@@ -1,20 +1,16 @@
-//! Gets back deliveries that were lost on their way: those that the client cannot parse, and those that would
-//! otherwise come out of order.
+//! Gets back deliveries that the client cannot parse, and those that were lost behind them.
 
 use std::time::{Duration, Instant};
 
 use super::{
     Delivery, Reading,
     api::{ApiError, ConsumerInfo},
-    outbox::Backoff,
-    puller::{Order, Puller},
+    puller::Puller,
     wire::Stamp,
 };
 
 /// A second disconnect within this time is probably caused by a message that is being delivered again.
 const REPEAT_WITHIN: Duration = Duration::from_secs(30);
-/// Older deliveries than this many sequences back are left to the ack wait.
-const MOST_NAKS: u64 = 100_000;
 
 impl Puller {
     /// After a disconnect, looks among the deliveries that never arrived for any that may have caused it.
@@ -66,45 +62,7 @@ impl Puller {
         Ok(found)
     }
 
-    /// If the order is broken, returns how many deliveries are still missing, once they have been handed back to be
-    /// pulled. It is whole again when every unacknowledged event of the consumer is held here.
-    pub async fn restore_order(&mut self) -> Option<usize> {
-        let mut backoff = Backoff::default();
-        while let Order::Broken(kept) = &self.order {
-            let kept = kept.len();
-            // Only with nothing running and nobody else pulling does the server's count stand still.
-            if self.ledger.len() > kept {
-                self.ledger.changed.notified().await;
-                continue;
-            }
-            self.ledger.hand_back().await;
-            let confirmed = self.nats.confirm_acknowledgements(&self.placement.consumer).await;
-            let info = if confirmed.is_ok() { self.info().await.ok().flatten() } else { None };
-            let Some(info) = info.filter(|info| info.num_waiting == 0) else {
-                backoff.pause().await;
-                continue;
-            };
-            if info.num_ack_pending as usize > kept {
-                let last = info.delivered;
-                for sequence in self.floor(&info).max(last.stream_seq.saturating_sub(MOST_NAKS))..=last.stream_seq {
-                    self.hand_back_unseen(sequence, last.consumer_seq).await;
-                }
-                // If the pull overtakes them it brings newer events, which are then kept back too.
-                let _ = self.nats.confirm_acknowledgements(&info).await;
-                return Some(info.num_ack_pending as usize - kept);
-            }
-            self.highest = info.delivered.stream_seq;
-            if let Order::Broken(mut kept) =
-                std::mem::replace(&mut self.order, Order::Unbroken(info.delivered.consumer_seq))
-            {
-                kept.sort_by_key(|delivery| delivery.receipt.stamp.sequence);
-                kept.into_iter().for_each(|delivery| self.pass_on(delivery));
-            }
-        }
-        None
-    }
-
-    fn floor(&self, info: &ConsumerInfo) -> u64 {
+    pub fn floor(&self, info: &ConsumerInfo) -> u64 {
         info.first_owed().max(self.placement.first_owed)
     }
 
