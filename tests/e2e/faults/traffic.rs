@@ -1,5 +1,6 @@
 //! The test's side of a run: sending events through the faults, and watching the streams.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
@@ -90,11 +91,15 @@ impl Observer {
     async fn backlog(&self, repeats: Repeats) -> u64 {
         let mut backlog = self.owed(Rig::EVENTS, "shop-plain").await + self.owed(KEYED_STREAM, "shop-keyed").await;
         if repeats == Repeats::Forbidden {
-            return backlog + self.records("sandpost.shop.work.>").await;
+            return backlog + self.records("sandpost.shop.work.>").await.values().sum::<u64>();
         }
         // A server that was killed can keep records that have been acknowledged, so ask their consumers.
         backlog += self.owed(WORK, "retry-shop-plain").await + self.owed(WORK, "retry-shop-keyed").await;
-        backlog + self.records("sandpost.shop.work.held.>").await + self.owed(WORK, "delay").await
+        // 2.9 can also count a finished one on a subject whose last message has been deleted, and never return it.
+        for (subject, count) in self.records("sandpost.shop.work.held.>").await {
+            backlog += if self.last_sequence(WORK, &subject).await > 0 { count } else { 0 };
+        }
+        backlog + self.owed(WORK, "delay").await
     }
 
     async fn owed(&self, stream: &str, consumer: &str) -> u64 {
@@ -107,9 +112,10 @@ impl Observer {
         pending.max(behind.into()) + unacknowledged
     }
 
-    async fn records(&self, pattern: &str) -> u64 {
-        let info = self.api(&format!("STREAM.INFO.{WORK}"), json!({"subjects_filter": pattern})).await;
-        info["state"]["subjects"].as_object().into_iter().flatten().filter_map(|(_, count)| count.as_u64()).sum()
+    /// How many each subject has.
+    async fn records(&self, pattern: &str) -> HashMap<String, u64> {
+        let mut info = self.api(&format!("STREAM.INFO.{WORK}"), json!({"subjects_filter": pattern})).await;
+        serde_json::from_value::<Option<_>>(info["state"]["subjects"].take()).unwrap().unwrap_or_default()
     }
 
     async fn last_sequence(&self, stream: &str, subject: &str) -> u64 {
