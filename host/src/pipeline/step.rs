@@ -58,7 +58,8 @@ impl<'a, B: Broker> Run<'a, B> {
         Called { route, outputs, span }: Called<'_>,
         step: &PluginRef,
     ) -> Result<Option<Box<Post>>, Box<Failure>> {
-        let (count, _held) = (outputs.now.len() + outputs.later.len(), self.caller.gate.hold_outputs(outputs.size()));
+        let count = outputs.now.len() + outputs.later.len();
+        let _held = self.caller.gate.hold_outputs(count, outputs.size());
         let mut posted = self.pipeline.broker.post(outputs.now, self.assurance()).await;
         if posted.is_ok() && !outputs.later.is_empty() {
             posted = Box::pin(self.post_later(route, outputs.later)).await;

@@ -25,6 +25,8 @@ use super::call::Stopwatch;
 use crate::observe::stats::Counter;
 
 const MOST_UNPOSTED_BYTES: usize = 32 << 20;
+/// A stream on nats-server 2.11 drops what comes while 10,000 messages are queued for it.
+const MOST_UNPOSTED: usize = 8_192;
 
 /// Enough work waiting for a turn to keep a core busy. Any more would be tied to a plugin that may be replaced.
 const BACKLOG_NS: u64 = 2_000_000;
@@ -109,8 +111,9 @@ impl Gate {
         self.is_pressed.store(is_pressed && self.cores > 1, Relaxed);
     }
 
-    /// Counts outputs against the route until the server has them.
-    pub fn hold_outputs(&self, bytes: usize) -> Unposted<'_> {
+    /// Counts outputs against the route until the server has them. A small one counts as its share of the bytes.
+    pub fn hold_outputs(&self, count: usize, bytes: usize) -> Unposted<'_> {
+        let bytes = bytes.max(count * (MOST_UNPOSTED_BYTES / MOST_UNPOSTED));
         self.unposted_bytes.store(self.unposted_bytes.load(Relaxed) + bytes, Relaxed);
         Unposted { gate: self, bytes }
     }
@@ -250,5 +253,23 @@ impl Wake for Signal {
     fn wake(self: Arc<Self>) {
         self.woken.store(true, SeqCst);
         self.task.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_outputs_close_the_gate_as_large_ones_do() {
+        let (gate, cx) = (Gate::new(2, 1), Context::from_waker(Waker::noop()));
+        for (count, bytes) in [(4_096, 4_096), (1, 16 << 20)] {
+            let _half = gate.hold_outputs(count, bytes);
+            assert!(gate.has_room(&cx));
+            let other_half = gate.hold_outputs(count, bytes);
+            assert!(!gate.has_room(&cx));
+            drop(other_half);
+            assert!(gate.has_room(&cx));
+        }
     }
 }

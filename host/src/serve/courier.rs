@@ -152,7 +152,8 @@ impl<'a, T, S: AsyncFn(Ticket<T>, Settled)> Courier<'a, T, S> {
     fn confirm(&self, load: Load<'a, T>) -> impl Future<Output = ()> {
         self.latest.set(load.size());
         let Load { batch, view, waiting, packed } = load;
-        let (verdict, held) = (batch.close(), self.station.caller.gate.hold_outputs(packed.len()));
+        let outputs = waiting.iter().map(|event| event.outputs).sum();
+        let (verdict, held) = (batch.close(), self.station.caller.gate.hold_outputs(outputs, packed.len()));
         async move {
             let verdict = verdict.await;
             drop(held);

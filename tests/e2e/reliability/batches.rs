@@ -159,6 +159,21 @@ async fn when_a_stream_fills_up_exactly_the_events_that_it_took_are_acknowledged
 }
 
 #[tokio::test]
+async fn a_burst_of_outputs_is_stored_once_even_if_it_floods_the_stream() {
+    let mut server = Server::start().await;
+    // Older servers queue without limit.
+    if server.bus().await.client.is_server_compatible(2, 11, 0) {
+        server = server.config("jetstream { max_buffered_msgs: 50 }").started().await;
+    }
+    let rig = rig(server, "", Config::default()).await;
+    rig.bus.publish_all(vec![cued("in.a", "h", &format!("post{}", " kept.a".repeat(100))); 20]).await;
+    let host = rig.run().await;
+    rig.bus.wait_until_settled("IN", "shop-in").await;
+    assert_eq!(rig.bus.count("KEPT").await, 2_000);
+    assert_eq!(host.lines(&["no answer came in time"]), [""; 0]);
+}
+
+#[tokio::test]
 async fn what_a_route_stored_before_it_became_core_has_no_ids_and_is_still_stored_once() {
     let rig = rig(Server::start().await, "", small_only()).await;
     rig.sandpost(&["provision"]).output().await.exits(0);

@@ -14,6 +14,8 @@ use smallvec::SmallVec;
 
 use super::{link::LinkError, tally::Tally};
 
+const TOO_MANY_REQUESTS: u16 = 429;
+
 pub enum Wants {
     AnyAnswer,
     /// A core subscriber to a captured subject sees our reply subject, and may answer before the stream does.
@@ -153,7 +155,9 @@ fn hash(subject: &str) -> u64 {
 fn is_stream_answer(message: &Message) -> bool {
     let starts = |with: &str| message.payload.starts_with(with.as_bytes());
     let has_sequence = || message.payload.windows(6).any(|window| window == b"\"seq\":");
-    message.headers.is_none() && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
+    // The only one with a header block is from a stream that is flooded.
+    let is_bare = message.headers.is_none() || message.status.is_some_and(|status| status == TOO_MANY_REQUESTS);
+    is_bare && (starts(r#"{"stream":""#) || starts(r#"{"error":{"code":"#)) && has_sequence()
 }
 
 #[cfg(test)]
@@ -176,6 +180,22 @@ mod tests {
         assert!((&mut next).now_or_never().is_none());
         answers.hear(next.token(), stored());
         assert!(matches!(next.now_or_never(), Some(Ok(_))));
+    }
+
+    #[test]
+    fn a_flooded_stream_is_heard_without_waiting_for_the_timeout() {
+        let refusal =
+            r#"{"error":{"code":429,"err_code":10167,"description":"too many requests"},"stream":"S","seq":0}"#;
+        let (status, headers) = (StatusCode::from_u16(429).ok(), Some(Default::default()));
+        let flooded = Message { payload: refusal.into(), status, headers, ..stored() };
+        let answers = Answers::default();
+        let [lone, batch] = [Wants::StreamAnswer, Wants::Tally(Box::default())]
+            .map(|wants| answers.expect(SubjectHashes::of("a"), wants));
+        batch.close(2, SubjectHashes::of("a"));
+        answers.hear(lone.token(), flooded.clone());
+        answers.hear(batch.token(), flooded);
+        assert_eq!(lone.now_or_never().unwrap().unwrap().payload, refusal);
+        assert!(matches!(batch.now_or_never(), Some(Err(LinkError::InDoubt))));
     }
 
     #[test]
