@@ -105,7 +105,7 @@ impl<'a> Facts<'a> {
 
     fn header_map(&self) -> Boxed {
         // Reversed, so that the first of a repeated name is the one that stays.
-        map(self.event.headers.iter().rev().map(|header| (header.name.clone(), string(&header.value))))
+        map(self.event.headers.iter().rev().map(|header| (header.name.to_string(), string(&header.value))))
     }
 }
 

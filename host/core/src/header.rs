@@ -1,5 +1,6 @@
 //! Message headers, and the ones that mean something to the server or to Sandpost.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
@@ -21,7 +22,8 @@ const DIRECTIVES: [&str; 4] = [MESSAGE_ID, "Nats-Expected-", "Nats-Rollup", "Nat
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
-    pub name: String,
+    /// Most are short enough to need no allocation.
+    pub name: CompactString,
     pub value: String,
 }
 
@@ -36,7 +38,7 @@ pub enum HeaderError {
 }
 
 impl Header {
-    pub fn new(name: impl Into<String>, value: impl Into<String>) -> Self {
+    pub fn new(name: impl Into<CompactString>, value: impl Into<String>) -> Self {
         Self { name: name.into(), value: value.into() }
     }
 

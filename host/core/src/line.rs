@@ -32,7 +32,7 @@ impl From<&Post> for Line {
     fn from(post: &Post) -> Self {
         let mut line = Self { subject: post.subject.clone(), ..Self::default() };
         for Header { name, value } in &post.headers {
-            line.headers.entry(name.clone()).or_default().0.push(value.clone());
+            line.headers.entry(name.to_string()).or_default().0.push(value.clone());
         }
         match str::from_utf8(&post.payload) {
             Ok(text) => {

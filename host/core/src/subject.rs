@@ -214,7 +214,10 @@ impl<T> PatternMap<T> {
         if let Some(value) = &self.tail {
             found(value);
         }
-        let (token, rest) = subject.split_once('.').map_or((subject, None), |(token, rest)| (token, Some(rest)));
+        let (token, rest) = match subject.bytes().position(|byte| byte == b'.') {
+            Some(dot) => (&subject[..dot], Some(&subject[dot + 1..])),
+            None => (subject, None),
+        };
         for node in self.literal.get(token).into_iter().chain(self.any.as_deref()) {
             match (rest, &node.here) {
                 (Some(rest), _) => node.visit(rest, found),

@@ -69,8 +69,10 @@ impl Tracer {
         let inherited = event.headers.iter().filter(|header| header.is_trace_context() && header.check().is_ok());
         let inherited = inherited.map(|header| Header::new(header.name.to_ascii_lowercase(), &header.value));
         let Some((_, tracer)) = &self.0 else { return Span { headers: inherited.collect(), context: None } };
-        let (propagator, mut carrier) =
-            (TraceContextPropagator::new(), inherited.map(|it| (it.name, it.value)).collect::<HashMap<_, _>>());
+        let (propagator, mut carrier) = (
+            TraceContextPropagator::new(),
+            inherited.map(|it| (it.name.into_string(), it.value)).collect::<HashMap<_, _>>(),
+        );
         let parent = propagator.extract_with_context(&Context::new(), &carrier);
         ROOT.set(u128::from_str_radix(&ids::derive(&[&event.id]), 16).unwrap_or(1));
         let attributes = [

@@ -43,7 +43,7 @@ impl<B: Broker> Run<'_, B> {
         let (mut event, mut entered, mut stop) = (self.job.event.clone(), Vec::new(), None);
         for interceptor in &occasion.route.interceptors {
             match self.call(occasion, interceptor, Entry::Enter, &event).await {
-                Verdict::Proceed(next) => event = Arc::new(next),
+                Verdict::Proceed(next) => event = next,
                 Verdict::Ended(outcome) => {
                     stop = Some(outcome);
                     break;
@@ -81,7 +81,7 @@ impl<B: Broker> Run<'_, B> {
         let function = entry.name();
         let (verdict, cost) = match (self.pipeline.stand_ins.get(&plugin.name), &self.snapshot.plugins[plugin.index]) {
             (None, Some(loaded)) => {
-                let (caller, route, event) = (self.caller.clone(), route.path.clone(), event.clone());
+                let (caller, route, event) = (self.caller.clone(), route.path.as_str().into(), event.clone());
                 let (trace, stopwatch) = (trace.to_vec(), Default::default());
                 loaded.call(Arc::new(Call { caller, route, entry, event, attempt, trace, stopwatch })).await
             }
@@ -104,7 +104,7 @@ pub enum StandIn {
 }
 
 impl StandIn {
-    fn answer(&self, plugin: &PluginRef, entry: Entry, event: &Event) -> Verdict {
+    fn answer(&self, plugin: &PluginRef, entry: Entry, event: &Arc<Event>) -> Verdict {
         match (self, entry) {
             (_, Entry::Leave(outcome)) => Verdict::Ended(outcome),
             (Self::Passes, Entry::Enter) => Verdict::Proceed(event.clone()),

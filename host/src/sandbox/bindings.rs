@@ -28,7 +28,7 @@ wasmtime::component::bindgen!({
         }
     ",
     world: "sandpost:host/any-plugin",
-    imports: { "sandpost:plugin/state": async, "sandpost:plugin/request": async, "sandpost:plugin/http": async },
+    imports: { default: async },
     exports: { default: async },
 });
 
@@ -70,11 +70,11 @@ pub type Entered = (interceptor::Verdict,);
 pub type Left = (interceptor::Outcome,);
 
 pub fn take_headers(headers: Vec<types::Header>) -> Vec<Header> {
-    headers.into_iter().map(|types::Header { name, value }| Header { name, value }).collect()
+    headers.into_iter().map(|types::Header { name, value }| Header::new(name, value)).collect()
 }
 
 pub fn give_headers(headers: Vec<Header>) -> Vec<types::Header> {
-    headers.into_iter().map(|Header { name, value }| types::Header { name, value }).collect()
+    headers.into_iter().map(|Header { name, value }| types::Header { name: name.into(), value }).collect()
 }
 
 pub fn lend_event(event: &Event, attempt: u32) -> LentEvent<'_> {

@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use compact_str::CompactString;
 use sandpost_core::{event::Event, header::Header, outcome::Outcome};
 use tokio::time::Sleep;
 
@@ -35,7 +36,7 @@ impl Entry {
 
 pub struct Call {
     pub caller: Arc<Caller>,
-    pub route: String,
+    pub route: CompactString,
     pub entry: Entry,
     pub event: Arc<Event>,
     pub attempt: u32,
@@ -46,7 +47,7 @@ pub struct Call {
 
 pub enum Verdict {
     /// Only from an interceptor's `enter`.
-    Proceed(Event),
+    Proceed(Arc<Event>),
     Ended(Outcome),
 }
 

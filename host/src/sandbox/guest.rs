@@ -5,17 +5,17 @@ use std::{
     time::Duration,
 };
 
-use wasmtime::{CallHook, Engine, ResourceLimiterAsync, Store, StoreContextMut, component::ResourceTable};
+use wasmtime::{ResourceLimiterAsync, Store, component::ResourceTable};
 use wasmtime_wasi::{HostWallClock, WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::{
-    Call, MAX_TABLE_ELEMENTS,
+    Call, MAX_TABLE_ELEMENTS, Module,
     budget::Share,
     console::{Channel, Console, Stream},
-    gate,
     http::Outgoing,
     plugin::Profile,
+    yielding::{self, Hook},
 };
 use crate::clock::Clock;
 
@@ -26,11 +26,6 @@ pub const MAX_TABLES_PER_SLOT: u32 = 3;
 pub const MAX_LIFTED_BYTES: usize = 16 << 20;
 pub const MAX_HANDLES: usize = 1_000;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
-
-/// About 100 µs of computing, after which a guest lets others run.
-const SLICE_FUEL: u64 = 1_000_000;
-/// Host calls burn no fuel, so a guest that spends its slice in them is made to yield by the clock.
-const SLICE_TIME: Duration = Duration::from_micros(500);
 
 /// A guest asked for more memory or table space than it may have.
 #[derive(Debug, thiserror::Error)]
@@ -51,22 +46,11 @@ pub struct Guest {
     wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
     http: WasiHttpCtx,
     outgoing: Outgoing,
-    pacing: Pacing,
-}
-
-/// Wasmtime reports its own helpers, such as `memory.grow`, as host calls too. Compiled code keeps its fuel in a
-/// register across those, so the fuel may be touched only around a real import.
-#[derive(Default)]
-struct Pacing {
-    /// How many calls into the guest are under way: an import calls back in to allocate its results.
-    depth: u32,
-    /// The depth from which an import has been called.
-    import_at: Option<u32>,
-    yield_forced: bool,
+    pub hook: Hook,
 }
 
 impl Guest {
-    pub fn new_store(engine: &Engine, profile: Arc<Profile>, share: Share) -> wasmtime::Result<Store<Self>> {
+    pub fn new_store(module: &Module, profile: Arc<Profile>, share: Share) -> wasmtime::Result<Store<Self>> {
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
         let (http, outgoing) = (WasiHttpCtx::new(), Outgoing::new(profile.clone()));
@@ -80,19 +64,18 @@ impl Guest {
             wasi: None,
             http,
             outgoing,
-            pacing: Pacing::default(),
+            hook: Hook::default(),
         };
-        let mut store = Store::new(engine, guest);
+        let mut store = Store::new(module.pre.engine(), guest);
         store.limiter_async(|guest| guest);
         store.set_hostcall_fuel(MAX_LIFTED_BYTES);
-        store.fuel_async_yield_interval(Some(SLICE_FUEL))?;
-        store.call_hook(yield_when_due);
+        yielding::set_up(&mut store, module.needs_hook)?;
         Ok(store)
     }
 
     /// Every import reaches its state through this.
     pub fn importing(&mut self) -> &mut Self {
-        self.pacing.import_at = Some(self.pacing.depth);
+        self.hook.note_import();
         self
     }
 
@@ -131,24 +114,6 @@ impl Drop for Guest {
     fn drop(&mut self) {
         self.profile.stats.memory.fetch_sub(self.memory as u64, Relaxed);
     }
-}
-
-fn yield_when_due(mut store: StoreContextMut<'_, Guest>, hook: CallHook) -> wasmtime::Result<()> {
-    let (pacing, is_overdue) = (&mut store.data_mut().pacing, || gate::slice_began().elapsed() > SLICE_TIME);
-    let force = match hook {
-        CallHook::ReturningFromHost if pacing.import_at.take_if(|at| *at == pacing.depth).is_some() && is_overdue() => {
-            true
-        }
-        // The yield itself is a call into the host, so this undoes the forcing before more fuel is handed out.
-        CallHook::CallingHost if pacing.yield_forced => false,
-        _ => {
-            pacing.depth = pacing.depth + u32::from(matches!(hook, CallHook::CallingWasm))
-                - u32::from(matches!(hook, CallHook::ReturningFromWasm));
-            return Ok(());
-        }
-    };
-    pacing.yield_forced = force;
-    store.fuel_async_yield_interval(Some(if force { 1 } else { SLICE_FUEL }))
 }
 
 #[async_trait::async_trait]

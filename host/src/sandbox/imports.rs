@@ -13,6 +13,7 @@ use super::{
     bindings::{self, config, errors, log, request, types},
     console::{self, MAX_MESSAGE_BYTES},
     guest::Guest,
+    yielding::give_way_if_due,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
@@ -22,17 +23,20 @@ impl types::Host for Guest {}
 impl errors::Host for Guest {}
 
 impl log::Host for Guest {
-    fn log(&mut self, level: log::Level, message: String) {
+    async fn log(&mut self, level: log::Level, message: String) {
         console::log(&self.profile, self.call(), level, &message);
+        give_way_if_due().await;
     }
 
-    fn explain_trap(&mut self, reason: String) {
+    async fn explain_trap(&mut self, reason: String) {
         self.last_words = Some(self.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
+        give_way_if_due().await;
     }
 }
 
 impl config::Host for Guest {
-    fn get(&mut self) -> String {
+    async fn get(&mut self) -> String {
+        give_way_if_due().await;
         self.profile.spec.config.clone()
     }
 }

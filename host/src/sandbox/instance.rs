@@ -36,7 +36,7 @@ pub struct Ran {
 
 impl Instance {
     pub fn new(module: &Module, profile: Arc<Profile>, share: Share) -> Box<Self> {
-        let store = Guest::new_store(module.pre.engine(), profile, share).expect("the engine meters fuel");
+        let store = Guest::new_store(module, profile, share).expect("the engine meters fuel");
         Box::new(Self { store, exports: None, first_size: 0 })
     }
 
@@ -97,7 +97,9 @@ impl Instance {
                 })
             }
             Entry::Enter => match invoke(exports.enter.ok_or_else(lacking)?, store, (event,)).await?.0 {
-                interceptor::Verdict::Proceed(event) => Verdict::Proceed(bindings::take_event(event, &call.event)),
+                interceptor::Verdict::Proceed(event) => {
+                    Verdict::Proceed(bindings::take_event(event, &call.event).into())
+                }
                 interceptor::Verdict::Stop(outcome) => Verdict::Ended(bindings::take_outcome(outcome)),
             },
             Entry::Leave(outcome) => {

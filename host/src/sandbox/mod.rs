@@ -15,6 +15,7 @@ mod module;
 mod pace;
 mod plugin;
 mod state;
+mod yielding;
 
 use std::{
     num::NonZeroUsize,

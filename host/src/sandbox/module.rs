@@ -15,6 +15,7 @@ use super::{
     bindings::{Entered, Entering, Handled, Leaving, Left},
     file,
     guest::Guest,
+    yielding,
 };
 
 const PAGE_BYTES: u64 = 64 << 10;
@@ -24,6 +25,7 @@ pub struct Module {
     pub hash: String,
     pub roles: Vec<Role>,
     pub(super) initial_memory: u64,
+    pub(super) needs_hook: bool,
     pub(super) pre: InstancePre<Guest>,
     handle: Option<ComponentExportIndex>,
     enter_and_leave: Option<(ComponentExportIndex, ComponentExportIndex)>,
@@ -58,6 +60,7 @@ impl Module {
                 .transpose()
                 .map_err(unlinkable)?,
             initial_memory: pages.unwrap_or(0).saturating_mul(PAGE_BYTES),
+            needs_hook: yielding::needs_hook(&component),
             hash,
             roles,
             pre,

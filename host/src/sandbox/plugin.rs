@@ -1,6 +1,8 @@
 //! A module under its settings, ready to be called: picks an instance and a thread for each call.
 
 use std::{
+    cell::Cell,
+    future::pending,
     sync::Arc,
     task::{Poll, Waker},
     time::{Duration, Instant},
@@ -12,7 +14,7 @@ use sandpost_core::{
     secrets::Secrets,
 };
 use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::ReusableBoxFuture, task::AbortOnDropHandle};
 
 use super::{
     Call, Cost, LoadError, Module, Sandbox, Verdict,
@@ -23,6 +25,11 @@ use super::{
     pace::Pace,
 };
 use crate::{clock::Clock, observe::stats::PluginStats};
+
+thread_local! {
+    /// A call is boxed so that it can move to a worker. One that did not leaves its box, still in the cache, for the next.
+    static SPARE: Cell<Option<ReusableBoxFuture<'static, (Ran, usize)>>> = const { Cell::new(None) };
+}
 
 /// All that a plugin's instances need to know of it.
 pub struct Profile {
@@ -71,12 +78,17 @@ impl Plugin {
         let gate = &call.caller.gate;
         // Nothing else begins while a call runs on the spot, so it takes a free slot only if it has to leave.
         let slot = if gate.has_slot() { None } else { Some(gate.slot().await) };
-        let (mut work, mut busy) = (Box::pin(self.clone().run(call.clone())), Duration::ZERO);
+        let mut work = SPARE.take().unwrap_or_else(|| ReusableBoxFuture::new(pending()));
+        work.set(self.clone().run(call.clone()));
+        let mut busy = Duration::ZERO;
         let inline = self.pace.is_cheap(gate.is_pressed()) && !gate.has_backlog();
-        let begun = if inline { gate::run_slice(work.as_mut(), Waker::noop(), &mut busy) } else { Poll::Pending };
+        let begun = if inline { gate::run_slice(work.get_pin(), Waker::noop(), &mut busy) } else { Poll::Pending };
         gate.note_computed_on_the_spot(busy);
         let ((ran, size), elapsed) = match begun {
-            Poll::Ready(result) => (result, busy),
+            Poll::Ready(result) => {
+                SPARE.set(Some(work));
+                (result, busy)
+            }
             Poll::Pending => {
                 let _slot = match slot {
                     Some(slot) => slot,

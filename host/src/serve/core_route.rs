@@ -20,6 +20,9 @@ use crate::{
 
 const MOST_QUEUED: usize = 65_536;
 const MOST_QUEUED_BYTES: usize = 64 << 20;
+/// Events wait in the buffers that they were read into, which is cheapest, while the connection is no further than this
+/// ahead of them. Beyond it they are copied out, since a buffer may by then hold little but events that were shed.
+const MOST_PINNED_BYTES: u64 = 2 << 20;
 
 pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<Station>>) {
     let view = station.view();
@@ -38,8 +41,15 @@ pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<S
     replaced.iter().for_each(|replaced| replaced.stop.cancel());
     let Some(listener) = listener else { return };
     let ((ordinary, ordinary_queue), (reentrant, reentrant_queue)) = (mpsc::channel(), mpsc::channel());
-    let queue = Rc::new(Queue { station: station.clone(), count: Cell::new(0), bytes: Cell::new(0) });
-    let mut intake = Intake { queue: queue.clone(), ordinary, reentrant, prefix: id_prefix(), serial: 0 };
+    let queue = Rc::new(Queue {
+        station: station.clone(),
+        prefix: id_prefix(),
+        count: Cell::new(0),
+        bytes: Cell::new(0),
+        running: Cell::new(0),
+        position: Cell::new(0),
+    });
+    let mut intake = Intake { queue: queue.clone(), ordinary, reentrant, serial: 0 };
     let _listening = crate::own_task(tokio::task::unconstrained(listener.run(
         station.stop.clone(),
         host.pipeline.clock.clone(),
@@ -64,9 +74,8 @@ fn id_prefix() -> String {
 }
 
 struct Queued {
-    event: Arc<Event>,
-    reply_to: Option<String>,
-    bytes: usize,
+    heard: Heard,
+    serial: u64,
     /// For a request from one of the route's own plugins.
     nested: Option<Arc<Caller>>,
 }
@@ -74,21 +83,24 @@ struct Queued {
 /// Counts the events that have been heard and are not finished.
 struct Queue {
     station: Rc<Station>,
+    prefix: String,
     count: Cell<usize>,
     bytes: Cell<usize>,
+    running: Cell<usize>,
+    /// Where the connection was when the ordinary event that was begun last arrived.
+    position: Cell<u64>,
 }
 
 struct Intake {
     queue: Rc<Queue>,
     ordinary: mpsc::Sender<Queued>,
     reentrant: mpsc::Sender<Queued>,
-    prefix: String,
     serial: u64,
 }
 
 impl Intake {
-    fn take(&mut self, Heard { message, reply_to, at_ms }: Heard) {
-        let (queue, bytes, view) = (&self.queue, message.size(), self.queue.station.view());
+    fn take(&mut self, mut heard: Heard) {
+        let (queue, bytes, view) = (&self.queue, heard.message.size(), self.queue.station.view());
         view.stats().received.add(1);
         if queue.count.get() >= MOST_QUEUED || queue.bytes.get() >= MOST_QUEUED_BYTES {
             return queue.count_shed(1);
@@ -96,18 +108,29 @@ impl Intake {
         queue.count.update(|count| count + 1);
         queue.bytes.update(|held| held + bytes);
         self.serial += 1;
-        let id = ids::numbered(&self.prefix, self.serial);
-        let nested = queue.station.caller.nested_for(&message, view.snapshot.manifest.max_hops);
-        let event = Arc::new(Event::arriving(message, id, at_ms, None));
+        let nested = queue.station.caller.nested_for(&heard.message, view.snapshot.manifest.max_hops);
+        if nested.is_some() || heard.arrived.position - queue.position.get() > MOST_PINNED_BYTES {
+            heard.unpin();
+        }
         let line = if nested.is_some() { &self.reentrant } else { &self.ordinary };
         // It fails only when time has run out for stopping, and what is left is then counted as shed.
-        let _ = line.send(Queued { event, reply_to, bytes, nested });
+        let _ = line.send(Queued { heard, serial: self.serial, nested });
     }
 }
 
 impl Queue {
     async fn drain(&self, host: &Host, line: mpsc::Receiver<Queued>, gate: Option<&Gate>) {
-        let handle = async |Queued { event, reply_to, bytes, nested }| {
+        let handle = async |Queued { mut heard, serial, nested }| {
+            // Any event may turn out to wait for long, so only one at a time may keep its buffer.
+            if self.running.replace(self.running.get() + 1) > 0 {
+                heard.unpin();
+            }
+            let Heard { message, reply_to, arrived } = heard;
+            if nested.is_none() {
+                self.position.set(arrived.position);
+            }
+            let bytes = message.size();
+            let event = Event::arriving(message, ids::numbered(&self.prefix, serial), arrived.at_ms, None);
             let (view, job) = (self.station.view(), Job::fresh(event));
             view.run(
                 host,
@@ -118,6 +141,7 @@ impl Queue {
             .finish(Parsed::default())
             .await;
             view.stats().handled.add(1);
+            self.running.update(|running| running - 1);
             self.count.update(|count| count - 1);
             self.bytes.update(|held| held - bytes);
         };

@@ -15,8 +15,9 @@ use crate::sandbox::Gate;
 
 /// All that a route's two feeds let it begin, so that events which are stuck leave room for retries.
 const MOST_RUNNING: usize = 4_096;
-/// How long one route has the thread before the connections and the other routes get it.
-const TURN: Duration = Duration::from_micros(500);
+/// How long one route has the thread before the connections and the other routes get it. Each turn ends in a
+/// write that wakes the server, so shorter ones cost throughput.
+const TURN: Duration = Duration::from_millis(1);
 /// How long finished calls may wait for others while the cores are busy, to be posted together.
 const GATHERING: Duration = Duration::from_millis(1);
 const CLOCK_EVERY: u32 = 4;

@@ -57,7 +57,7 @@ impl Drop for Pressure<'_> {
 mod tests {
     use super::*;
 
-    const TURN: Duration = Duration::from_micros(500);
+    const TURN: Duration = Duration::from_millis(1);
 
     fn work(pressure: &mut Pressure<'_>, now: &mut Instant, turns: u32, share_of_calls: f32) {
         for _ in 0..turns {

@@ -61,7 +61,7 @@ pub fn outputs(expected: &[Written], posted: &[Post]) -> Result<(), String> {
             } else {
                 Payload::Hidden
             };
-            describe(post, |header| like.headers.contains_key(&header.name), payload)
+            describe(post, |header| like.headers.contains_key(header.name.as_str()), payload)
         }
         None => describe(post, |header| !header.is_reserved(), Payload::Meaning),
     };

@@ -28,7 +28,7 @@ impl Stubs {
             let (content, mut response) =
                 (stub.content()?, http::Response::builder().status(stub.status.unwrap_or(200)));
             for header in content.headers {
-                response = response.header(header.name, header.value);
+                response = response.header(header.name.as_str(), header.value);
             }
             let url = stub.url.parse().map_err(|error| format!("{}: {error}", quoted(&stub.url)))?;
             Ok((url, stub.method.clone(), response.body(content.payload).map_err(|error| error.to_string())?))

@@ -95,6 +95,29 @@ async fn a_guest_that_waits_or_loops_on_host_calls_runs_out_of_time() {
 }
 
 #[tokio::test]
+async fn a_guest_that_only_logs_or_reads_its_config_in_a_loop_runs_out_of_time() {
+    // With less fuel than a slice, only the host's functions can make it yield, and so notice the time.
+    let limits = "timeout = '5ms', fuel = 900_000, memory = '512MiB'";
+    let plugin = format!("plugin.looper = {{ {limits}, config.text = '{}' }}", "x".repeat(500_000));
+    let text = "(i32.const 0x10000) (i32.const 0x100000)";
+    for (interface, function, parameters, arguments) in [
+        ("log", "log", "i32 i32 i32", &*format!("(i32.const 0) {text}")),
+        ("log", "explain-trap", "i32 i32", text),
+        ("config", "get", "i32", "(i32.const 512)"),
+    ] {
+        let import =
+            format!(r#"(import "sandpost:plugin/{interface}@0.1.0" "{function}" (func $f (param {parameters})))"#);
+        let body = format!("(drop (memory.grow (i32.const 16))) (loop (call $f {arguments}) (br 0))");
+        let stage = Stage::new(&[HEALTHY_ROUTE, "route.main.handler = 'looper'", &plugin]).await;
+        stage.project.install("looper", handmade::handler(&import, &body, ""));
+        let _host = stage.run().await;
+        stage.bus.publish(Message::new("in.a", "")).await;
+        stage.expect_failure(1, "timeout", "timeout").await;
+        assert_healthy(&stage).await;
+    }
+}
+
+#[tokio::test]
 async fn endless_outputs_end_at_the_guests_memory() {
     let (stage, _host) = Stage::running(&[HEALTHY_ROUTE, "plugin.errand.memory = '16MiB'"]).await;
     assert_contained(&stage, [(forever(json!({"post": {"subject": "out.a", "size": 100}})), "memory", "memory")]).await;

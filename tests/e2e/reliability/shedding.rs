@@ -25,3 +25,28 @@ async fn a_core_route_that_falls_behind_sheds_says_so_and_accounts_for_every_eve
     assert_eq!(handled, stage.mock.calls().len());
     assert!(dropped > 0);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn small_events_that_wait_do_not_keep_the_large_messages_that_came_with_them() {
+    const PAIRS: usize = 200;
+    // They wait in the queue, and then inside their calls.
+    for concurrency in [1, PAIRS] {
+        let concurrency_key = format!("route.desk.concurrency = {concurrency}");
+        let (stage, host) = Stage::running(&["route.desk.subject = '*.desk'", &concurrency_key]).await;
+        // This makes the peak start again from the present size.
+        std::fs::write(format!("/proc/{}/clear_refs", host.pid()), "5").unwrap();
+        let before = crate::stage::memory_mib(&host, "VmHWM");
+        for sent in 1..=PAIRS {
+            // The route's wildcard hears this subject, and leaves it alone.
+            stage.bus.send(Message::new("_large.desk", vec![b'x'; 1_000_000])).await;
+            stage.bus.send(Message::json("small.desk", json!([stage.visit("/hold")]))).await;
+            stage.bus.round_trip().await;
+            stage.mock.wait_for_calls(sent.min(concurrency)).await;
+        }
+        stage.mock.release();
+        stage.mock.wait_for_calls(PAIRS).await;
+        let growth = crate::stage::memory_mib(&host, "VmHWM") - before;
+        assert!(growth < 120, "{growth} MiB with a concurrency of {concurrency}");
+    }
+}

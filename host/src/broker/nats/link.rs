@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_nats::{Client, Event, Message, ServerError, Statistics, Subject, Subscriber, connection::State};
-use futures_util::{FutureExt, StreamExt, TryFutureExt};
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, ids, text::quoted};
 use tokio::sync::watch;
@@ -130,6 +130,10 @@ impl Link {
         self.statistics.connects.load(Relaxed)
     }
 
+    pub fn bytes_read(&self) -> u64 {
+        self.statistics.in_bytes.load(Relaxed)
+    }
+
     pub fn was_denied_lately(&self) -> bool {
         self.state.denials.lock().of_work.is_some_and(|at| at.elapsed() < LATELY)
     }
@@ -148,22 +152,20 @@ impl Link {
         if sure { Ok(()) } else { Err(LinkError::Interrupted) }
     }
 
-    /// The client's futures are large, and are boxed here so that every event's own stays small and cheap to move.
-    pub fn publish(&self, post: Post, reply: Option<Subject>) -> impl Future<Output = Result<(), LinkError>> {
-        let Some(headers) = wire::to_header_map(post.headers) else { return ready(Err(bad_header())).right_future() };
-        let (client, payload) = (&self.client, post.payload);
-        Box::pin(match reply {
-            Some(reply) => client.publish_with_reply_and_headers(post.subject, reply, headers, payload).left_future(),
-            None => client.publish_with_headers(post.subject, headers, payload).right_future(),
-        })
+    pub async fn publish(&self, post: Post, reply: Option<Subject>) -> Result<(), LinkError> {
+        let (client, headers) = (&self.client, wire::to_header_map(post.headers).ok_or_else(bad_header)?);
+        match reply {
+            Some(reply) => client.publish_with_reply_and_headers(post.subject, reply, headers, post.payload).await,
+            None => client.publish_with_headers(post.subject, headers, post.payload).await,
+        }
         .map_err(unsendable)
-        .left_future()
     }
 
     /// Sends a request, and returns the means to wait for its answer.
     pub async fn send(&self, post: Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
         let (awaited, reply) = self.expect(SubjectHashes::of(&post.subject), wants);
-        self.publish(post, Some(reply)).await?;
+        // The client's futures are large, and the caller's outlives them by a round trip.
+        Box::pin(self.publish(post, Some(reply))).await?;
         Ok(awaited)
     }
 

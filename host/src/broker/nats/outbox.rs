@@ -171,7 +171,7 @@ impl Nats {
             }
             sent.push(match must_be_stored || stream.is_some() {
                 true => self.link.send(post.clone(), Wants::StreamAnswer).await.map(Some),
-                false => self.link.publish(post.clone(), None).await.map(|()| None),
+                false => Box::pin(self.link.publish(post.clone(), None)).await.map(|()| None),
             });
         }
 

@@ -7,17 +7,31 @@ use sandpost_core::{
     header::{self, Header},
 };
 
-/// A payload is a slice of the connection's read buffer and keeps all of it alive, so a small one is copied out.
+/// A larger payload is most of the buffer that it keeps alive.
 const COPIED_BELOW: usize = 32 << 10;
 
 pub fn to_post(message: Message) -> Post {
-    let named = message.headers.iter().flat_map(HeaderMap::iter);
-    let headers = named.flat_map(|(name, values)| {
-        values.iter().map(move |value| Header::new(AsRef::<str>::as_ref(name), value.as_str()))
-    });
-    let payload =
-        if message.payload.len() < COPIED_BELOW { Bytes::copy_from_slice(&message.payload) } else { message.payload };
-    Post { headers: headers.collect(), subject: message.subject.into_string(), payload }
+    let mut post = to_pinning_post(message);
+    unpin(&mut post.payload);
+    post
+}
+
+/// Its payload is a slice of the connection's read buffer, and keeps all of that alive until [`unpin`].
+pub fn to_pinning_post(Message { subject, headers, payload, .. }: Message) -> Post {
+    let mut post = Post { subject: subject.into_string(), headers: Vec::new(), payload };
+    if let Some(headers) = headers {
+        post.headers.reserve_exact(headers.len());
+        for (name, values) in headers.iter() {
+            post.headers.extend(values.iter().map(|value| Header::new(AsRef::<str>::as_ref(name), value.as_str())));
+        }
+    }
+    post
+}
+
+pub fn unpin(payload: &mut Bytes) {
+    if payload.len() < COPIED_BELOW {
+        *payload = Bytes::copy_from_slice(payload);
+    }
 }
 
 /// None if a header cannot be written, which the checks on outputs and records rule out.
