@@ -214,6 +214,7 @@ impl<T> PatternMap<T> {
         if let Some(value) = &self.tail {
             found(value);
         }
+        // This runs for every output, and `split_once` sets up a search that costs more than reading a short token.
         let (token, rest) = match subject.bytes().position(|byte| byte == b'.') {
             Some(dot) => (&subject[..dot], Some(&subject[dot + 1..])),
             None => (subject, None),

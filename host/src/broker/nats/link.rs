@@ -152,6 +152,7 @@ impl Link {
         if sure { Ok(()) } else { Err(LinkError::Interrupted) }
     }
 
+    /// Its future is large. A caller that then waits for the server boxes it, so that its own stays small.
     pub async fn publish(&self, post: Post, reply: Option<Subject>) -> Result<(), LinkError> {
         let (client, headers) = (&self.client, wire::to_header_map(post.headers).ok_or_else(bad_header)?);
         match reply {
@@ -164,7 +165,6 @@ impl Link {
     /// Sends a request, and returns the means to wait for its answer.
     pub async fn send(&self, post: Post, wants: Wants) -> Result<Awaited<'_>, LinkError> {
         let (awaited, reply) = self.expect(SubjectHashes::of(&post.subject), wants);
-        // The client's futures are large, and the caller's outlives them by a round trip.
         Box::pin(self.publish(post, Some(reply))).await?;
         Ok(awaited)
     }

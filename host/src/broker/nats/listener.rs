@@ -17,6 +17,7 @@ use crate::clock::Clock;
 pub struct Heard {
     /// It keeps the connection's read buffer alive until [`Self::unpin`].
     pub message: Post,
+    /// Smaller than a `String`, which keeps a queued event small enough to move without a call to `memcpy`.
     pub reply_to: Option<Box<str>>,
     pub arrived: Arrived,
 }
