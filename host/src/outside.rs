@@ -5,17 +5,50 @@ use std::{hash::BuildHasher, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
-use sandpost_core::{event::Post, grants::CallError};
+use sandpost_core::{event::Post, grants::CallError, manifest::PluginSpec};
 use tokio::sync::{Mutex, MutexGuard};
 
 pub const MAX_LISTED_KEYS: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Outside {
+    pub web: Arc<dyn Web>,
+    open_bus: Arc<dyn Fn(&str) -> PluginBus + Send + Sync>,
+    /// By the plugin's name.
+    buses: Arc<parking_lot::Mutex<foldhash::HashMap<String, Arc<PluginBus>>>>,
+}
+
+/// One plugin's way to state and requests. Each has its own, so that none can hold up another.
+pub struct PluginBus {
     pub state: Arc<dyn State>,
     pub requests: Arc<dyn Requests>,
-    pub web: Arc<dyn Web>,
-    pub counters: Arc<Counters>,
+    pub counters: Box<Counters>,
+}
+
+impl Outside {
+    /// `open_bus` is given a plugin's name when that first uses state or requests.
+    pub fn new(web: Arc<dyn Web>, open_bus: impl Fn(&str) -> PluginBus + Send + Sync + 'static) -> Self {
+        Self { web, open_bus: Arc::new(open_bus), buses: Arc::default() }
+    }
+
+    pub fn bus_of(&self, plugin: &str) -> Arc<PluginBus> {
+        let mut buses = self.buses.lock();
+        match buses.get(plugin) {
+            Some(bus) => bus.clone(),
+            None => buses.entry(plugin.to_owned()).or_insert(Arc::new((self.open_bus)(plugin))).clone(),
+        }
+    }
+
+    /// Closes the others' once their calls have ended.
+    pub fn keep_only(&self, plugins: &[PluginSpec]) {
+        self.buses.lock().retain(|name, _| plugins.iter().any(|plugin| plugin.name == *name));
+    }
+}
+
+impl PluginBus {
+    pub fn new(state: Arc<dyn State>, requests: Arc<dyn Requests>) -> Self {
+        Self { state, requests, counters: Box::default() }
+    }
 }
 
 /// Locks for the keys that are being incremented. Keys share them, so that their number is fixed.

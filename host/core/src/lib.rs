@@ -22,3 +22,4 @@ pub mod secrets;
 pub mod steps;
 pub mod subject;
 pub mod text;
+pub mod transform;

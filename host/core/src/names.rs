@@ -1,5 +1,9 @@
 //! What a deployment calls its streams and subjects on the server.
 
+/// After a route's consumer, this names the one that keeps its new subject's events while the old subject's are
+/// finished. No route's name can hold a `~`.
+pub const SUCCESSOR: &str = "~next";
+
 /// The manifest's `name`, from which all the others are made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names(pub String);
@@ -47,6 +51,11 @@ impl Names {
 
     pub fn leases_stream(&self) -> String {
         format!("{}-leases", self.0)
+    }
+
+    /// The consumer of a top-level route that names none.
+    pub fn default_consumer(&self, route: &str) -> String {
+        format!("{}-{route}", self.0)
     }
 
     /// A subject under `sandpost.<name>.`.

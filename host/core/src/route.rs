@@ -39,6 +39,8 @@ pub enum Start {
 pub struct Subscription {
     pub route: Route,
     pub delivery: Delivery,
+    /// False for a core route that only listens.
+    pub replies: bool,
     pub stream: Option<String>,
     pub consumer: String,
     pub start: Option<Start>,

@@ -33,7 +33,8 @@ pub trait Broker {
     /// Checks for what would refuse one of a call's outputs, before any of them is posted.
     fn admit(&self, outputs: &Checked) -> Result<(), String>;
 
-    async fn post(&self, posts: Vec<Post>, assurance: Assurance) -> Result<(), Refusal>;
+    /// `consumer` names the route that is held up if this has to wait.
+    async fn post(&self, posts: Vec<Post>, assurance: Assurance, consumer: Option<&str>) -> Result<(), Refusal>;
 
     /// With [`Assurance::Confirmed`] it never gives up.
     async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal>;

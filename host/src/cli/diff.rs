@@ -1,6 +1,6 @@
 //! `sandpost diff`: what would change if a plugin were replaced.
 
-use std::{collections::HashMap, io::Write, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, io::Write, path::PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use sandpost_core::{
@@ -20,7 +20,6 @@ use super::{
 use crate::{
     broker::nats::Nats,
     clock::Clock,
-    outside::State,
     trial::compare::{Change, Compared, Version, compare},
 };
 
@@ -89,7 +88,7 @@ impl Diff {
             routes.iter().flat_map(|index| manifest.subscriptions[*index].route.leaves()).flat_map(Route::plugins);
         Project::require(&library, needed.map(|(plugin, _)| &plugin.name))?;
         let nats = if self.file.is_none() { Some(project.connect().await?.0) } else { None };
-        let state = nats.as_ref().map(|nats| nats.services() as Arc<dyn State>);
+        let state = nats.as_ref().map(|nats| nats.plugin_buses()(&self.plugin).state);
         let versions = [before, after].map(|snapshot| Version::new(&sandbox, snapshot, &clock, state.clone()));
         let mut comparing =
             Comparing { command: &self, manifest: &manifest, versions, routes, totals: Totals::default() };

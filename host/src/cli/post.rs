@@ -55,7 +55,7 @@ impl PostCommand {
 
 async fn publish(nats: &Nats, post: Post, stream: Option<String>, json: bool) -> anyhow::Result<()> {
     let subject = post.subject.clone();
-    if let Err(Refusal::Final(why)) = nats.confirming(&subject, nats.post(vec![post], Assurance::Once)).await? {
+    if let Err(Refusal::Final(why)) = nats.confirming(&subject, nats.post(vec![post], Assurance::Once, None)).await? {
         bail!(why);
     }
     match (json, &stream) {

@@ -2,11 +2,13 @@
 
 use std::io::Write;
 
+use sandpost_core::manifest::Manifest;
+
 use super::{
     Project, Succeeded,
     output::{self, Json, count},
 };
-use crate::broker::nats::Unused;
+use crate::broker::nats::{Nats, Unused};
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -46,6 +48,28 @@ impl Prune {
                 "{}",
                 if going.is_empty() { "Nothing to remove.".into() } else { format!("Removed {consumers}.") }
             )?;
+        }
+        self.give_subjects_back(&nats, &manifest).await
+    }
+
+    /// Until their streams are made, nothing stores those subjects, so a host never does this by itself.
+    async fn give_subjects_back(&self, nats: &Nats, manifest: &Manifest) -> anyhow::Result<Succeeded> {
+        let leaving = nats.routes_leaving_own_stream(manifest);
+        if leaving.is_empty() {
+            return Ok(Succeeded(true));
+        }
+        let subjects: Vec<_> = leaving.iter().map(|route| route.route.subject.as_str()).collect();
+        let own = nats.names.events_stream();
+        let listed = subjects.join("`, `");
+        let question = format!("Have `{own}` give back `{listed}`, so that another stream can be made for it?");
+        if !output::confirm(&question, self.yes)? {
+            return Ok(Succeeded(false));
+        }
+        nats.release_subjects_of(manifest, &leaving).await?;
+        if self.output.json {
+            output::json_line(std::io::stdout(), &serde_json::json!({ "stream": own, "gave_back": subjects }))?;
+        } else {
+            writeln!(std::io::stdout(), "Gave back `{listed}`. Nothing stores it until you make its stream.")?;
         }
         Ok(Succeeded(true))
     }

@@ -20,8 +20,6 @@ use crate::{
 };
 
 const PAUSE: Duration = Duration::from_secs(2);
-/// How long the first answer may take. With no host at all, the server says so at once.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -45,6 +43,8 @@ struct Host {
     retries_waiting: u64,
     /// Each top-level route's status.
     routes: BTreeMap<String, String>,
+    /// Why it is not ready, or a route is paused.
+    notices: Vec<String>,
     /// Each plugin's hash.
     plugins: BTreeMap<String, String>,
     /// The plugins of which another host runs another version.
@@ -56,10 +56,10 @@ impl Status {
         let (nats, manifest) = project.connect().await?;
         let name = &manifest.names.0;
         if !self.watch {
-            return self.show(name, &survey(&nats, name).await?);
+            return self.show(name, &survey(&nats).await?);
         }
         loop {
-            let hosts = survey(&nats, name).await;
+            let hosts = survey(&nats).await;
             if !self.output.json && std::io::stdout().is_terminal() {
                 write!(std::io::stdout(), "\x1b[2J\x1b[H")?;
             }
@@ -83,9 +83,9 @@ impl Status {
     }
 }
 
-async fn survey(nats: &Nats, name: &str) -> anyhow::Result<Vec<Host>> {
+async fn survey(nats: &Nats) -> anyhow::Result<Vec<Host>> {
     anyhow::ensure!(nats.is_connected(), "cannot ask the hosts: no connection to the server");
-    let answers = nats.survey(format!("$SRV.STATS.{name}"), PATIENCE).await.context("cannot ask the hosts")?;
+    let answers = nats.ask_hosts("STATS").await.context("cannot ask the hosts")?;
     // Another service may share the name.
     Ok(compare(answers.iter().filter_map(|answer| Host::from_stats(serde_json::from_slice(answer).ok()?)).collect()))
 }
@@ -104,6 +104,7 @@ impl Host {
             backlog: endpoints.iter().filter_map(|route| route.data.backlog).sum(),
             retries_waiting: endpoints.iter().filter_map(|route| route.data.retries_waiting).sum(),
             routes: endpoints.into_iter().map(|route| (route.name, route.data.status)).collect(),
+            notices: metadata.get(service::NOTICES).into_iter().flat_map(|text| text.lines()).map(Into::into).collect(),
             plugins: plugins.collect(),
             differing: Vec::new(),
             id,
@@ -159,6 +160,11 @@ fn print(hosts: &[Host]) -> std::io::Result<()> {
         ["HOST", "ID", "VERSION", "UP", "READY", "EVENTS", "FAILED", "BACKLOG", "RETRIES", "NOTES"],
         hosts.iter().map(Host::row),
     )?;
+    for host in hosts {
+        for notice in &host.notices {
+            writeln!(std::io::stdout(), "{}: {}", one_line(&host.id), one_line(notice))?;
+        }
+    }
     let differing: BTreeSet<_> = hosts.iter().flat_map(|host| &host.differing).collect();
     differing.into_iter().try_for_each(|plugin| {
         writeln!(std::io::stdout(), "warning: hosts run different versions of plugin `{}`", one_line(plugin))

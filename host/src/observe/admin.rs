@@ -39,6 +39,7 @@ pub async fn serve(listener: TcpListener, asker: Asker) {
         .route("/flow.js", script(include_str!("console/flow.js")))
         .route("/state", get(state))
         .route("/healthz", get(async || "ok\n"))
+        .route("/startedz", get(startup))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape));
     if let Err(error) = axum::serve(listener, routes.with_state(asker)).await {
@@ -72,8 +73,17 @@ async fn scrape(State(asker): State<Asker>) -> Result<Response, StatusCode> {
 
 async fn readiness(State(asker): State<Asker>) -> Result<(StatusCode, String), StatusCode> {
     let report = ask(&asker, false).await?;
+    let notices: String = report.notices().map(|notice| notice + "\n").collect();
     if report.ready {
-        return Ok((StatusCode::OK, "ready\n".into()));
+        return Ok((StatusCode::OK, format!("ready\n{notices}")));
     }
-    Ok((StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{}\n", report.hindrances.join("\n"))))
+    Ok((StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{notices}")))
+}
+
+async fn startup(State(asker): State<Asker>) -> Result<(StatusCode, String), StatusCode> {
+    let report = ask(&asker, false).await?;
+    if report.started {
+        return Ok((StatusCode::OK, "started\n".into()));
+    }
+    Ok((StatusCode::SERVICE_UNAVAILABLE, format!("not started\n{}\n", report.hindrances.join("\n"))))
 }

@@ -1,6 +1,7 @@
 //! How the host is seen from outside: logs, metrics, traces, health and the console.
 
 pub mod admin;
+pub mod hindrances;
 pub mod journal;
 pub mod logs;
 mod metrics;

@@ -16,6 +16,8 @@ pub struct Report {
     pub version: &'static str,
     pub started_ms: u64,
     pub now_ms: u64,
+    /// Whether the routes' subjects have been captured, once.
+    pub started: bool,
     pub ready: bool,
     /// Why it is not ready.
     pub hindrances: Vec<String>,
@@ -40,7 +42,7 @@ pub struct RouteReport {
     pub interceptors: Vec<String>,
     pub steps: Vec<Vec<String>>,
     pub emits: Vec<String>,
-    /// `starting`, `serving`, `standby`, `waiting` or `stood down`.
+    /// `starting`, `serving`, `standby`, `paused`, `waiting` or `stood down`.
     pub status: &'static str,
     pub why: Option<String>,
     pub succeeded: u64,
@@ -52,6 +54,14 @@ pub struct RouteReport {
     pub top: Option<SubscriptionReport>,
 }
 
+impl RouteReport {
+    /// Why it is not serving, if it is not.
+    pub fn explain(&self) -> Option<String> {
+        let why = self.why.as_deref().or((self.status == "starting").then_some("starting"))?;
+        Some(format!("route {}: {why}", self.path))
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct SubscriptionReport {
     pub delivery: Delivery,
@@ -59,6 +69,7 @@ pub struct SubscriptionReport {
     pub received: u64,
     pub handled: u64,
     pub dropped: u64,
+    pub dropped_connections: u64,
     pub unmatched: u64,
     /// Events not yet finished: on a durable route by any host, on a core route in this host's queue.
     pub backlog: Option<u64>,
@@ -107,6 +118,12 @@ pub struct RecentFailure {
 }
 
 impl Report {
+    /// Why it is not ready, and then the routes that are paused, which leaves it ready.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        let paused = self.routes.iter().filter(|route| route.status == "paused" && route.top.is_some());
+        self.hindrances.iter().cloned().chain(paused.filter_map(RouteReport::explain))
+    }
+
     /// A top-level route and those nested in it, for each top-level route.
     pub fn trees(&self) -> impl Iterator<Item = (&RouteReport, &SubscriptionReport, &[RouteReport])> {
         self.routes

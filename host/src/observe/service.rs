@@ -15,6 +15,9 @@ pub const VERBS: [&str; 3] = ["PING", "INFO", "STATS"];
 pub const PLUGIN: &str = "plugin.";
 pub const HOSTNAME: &str = "hostname";
 pub const READY: &str = "ready";
+/// Why the host is not ready or a route is paused, one cause a line.
+pub const NOTICES: &str = "notices";
+const MOST_NOTICES: usize = 20;
 pub const RUNTIME: (&str, &str) = ("runtime", "sandpost");
 
 /// What `sandpost status` reads of an answer to `STATS`.
@@ -51,10 +54,11 @@ pub struct EndpointData {
 
 pub fn answer(verb: &str, report: &Report) -> Value {
     let facts = [(HOSTNAME, report.hostname.as_str()), (READY, if report.ready { "true" } else { "false" }), RUNTIME];
+    let notices = report.notices().take(MOST_NOTICES).collect::<Vec<_>>().join("\n");
+    let facts = facts.into_iter().chain((!notices.is_empty()).then_some((NOTICES, notices.as_str())));
     let hashes =
         report.plugins.iter().filter_map(|plugin| Some((format!("{PLUGIN}{}", plugin.name), plugin.hash.as_deref()?)));
-    let metadata: BTreeMap<_, _> =
-        facts.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(hashes).collect();
+    let metadata: BTreeMap<_, _> = facts.map(|(key, value)| (key.to_owned(), value)).chain(hashes).collect();
     let mut answer = json!({
         "type": format!("io.nats.micro.v1.{}_response", verb.to_lowercase()),
         "name": report.name, "id": report.id, "version": report.version, "metadata": metadata,

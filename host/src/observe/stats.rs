@@ -69,6 +69,8 @@ pub struct RouteStats {
     pub handled: Counter,
     /// Top-level only: events that a core route shed.
     pub dropped: Counter,
+    /// Top-level and core only: how often its connection was dropped, with whatever was on its way.
+    pub dropped_connections: Counter,
     pub unmatched: Counter,
     pub succeeded: Counter,
     pub retried: Counter,

@@ -93,7 +93,9 @@ impl<'a, B: Broker> Run<'a, B> {
 
     pub(super) async fn give_up(&self, doomed: Vec<Doomed<'a>>) {
         let requester = match (self.arrival, doomed.first().and_then(|first| first.route)) {
-            (Arrival::Core { reply_to }, Some(route)) => reply_to.filter(|subject| route.may_reply_to(subject)),
+            (Arrival::Core { reply_to }, Some(route)) if self.subscription.replies => {
+                reply_to.filter(|subject| route.may_reply_to(subject))
+            }
             _ => None,
         };
         if let (Some(requester), Some(first)) = (requester, doomed.first()) {
@@ -115,7 +117,8 @@ impl<'a, B: Broker> Run<'a, B> {
     }
 
     pub(super) async fn answer(&self, reply: Post) {
-        if let Err(Refusal::Final(why)) = self.pipeline.broker.post(vec![reply], Assurance::Once).await {
+        let consumer = Some(self.subscription.consumer.as_str());
+        if let Err(Refusal::Final(why)) = self.pipeline.broker.post(vec![reply], Assurance::Once, consumer).await {
             repeats::warn("cannot send a reply", why);
         }
     }
@@ -150,7 +153,7 @@ impl<'a, B: Broker> Run<'a, B> {
 impl<B: Broker> Pipeline<B> {
     /// Posts a delayed message that has come due. All routes share their queue, so none may wait in it for its stream.
     pub async fn post_delayed(&self, job: &Job, route: &str) -> Settled {
-        match self.broker.post(vec![job.event.to_post()], Assurance::OrLater).await {
+        match self.broker.post(vec![job.event.to_post()], Assurance::OrLater, None).await {
             Ok(()) => {}
             Err(Refusal::NotNow) => return Settled::NotBefore(look_again_at(job.due_ms(), self.clock.now_ms())),
             Err(Refusal::Final(why)) => {

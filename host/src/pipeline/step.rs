@@ -60,7 +60,8 @@ impl<'a, B: Broker> Run<'a, B> {
     ) -> Result<Option<Box<Post>>, Box<Failure>> {
         let count = outputs.now.len() + outputs.later.len();
         let _held = self.caller.gate.hold_outputs(count, outputs.size());
-        let mut posted = self.pipeline.broker.post(outputs.now, self.assurance()).await;
+        let consumer = Some(self.subscription.consumer.as_str());
+        let mut posted = self.pipeline.broker.post(outputs.now, self.assurance(), consumer).await;
         if posted.is_ok() && !outputs.later.is_empty() {
             posted = Box::pin(self.post_later(route, outputs.later)).await;
         }
@@ -80,7 +81,9 @@ impl<'a, B: Broker> Run<'a, B> {
         span: Span,
     ) -> Result<Called<'a>, Box<Failure>> {
         let (name, durable) = (&self.snapshot.manifest.names.0, self.subscription.delivery == Delivery::Durable);
-        let (broker, reply_to, trace) = (&self.pipeline.broker, self.reply_to(), &span.headers);
+        let broker = &self.pipeline.broker;
+        let reply_to = self.reply_to().filter(|_| self.subscription.replies);
+        let trace = &span.headers;
         let origin = Origin { name, route, step, event, durable, reply_to, trace, max_payload: broker.max_payload() };
         let refuse = |why: String| self.blame(Failure::new(Kind::Output, why), plugin);
         let admit = |messages| {

@@ -71,8 +71,7 @@ impl ManifestFile {
             None if included == 0 => return None,
             None => {}
         }
-        let mut surroundings =
-            Process { folder: self.folder().to_owned(), read: Vec::new(), with_config: self.with_config };
+        let mut surroundings = Process { with_config: self.with_config, ..Process::at(self.folder()) };
         let parsed = Manifest::parse(&self.text, &mut surroundings);
         self.included = surroundings.read;
         Some(parsed.map_err(|refused| self.bad(refused.problems, refused.salvaged)))
@@ -83,10 +82,17 @@ impl ManifestFile {
     }
 }
 
-struct Process {
+/// The variables and files that a manifest takes values from.
+pub struct Process {
     folder: PathBuf,
     read: Vec<Watched>,
     with_config: bool,
+}
+
+impl Process {
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), read: Vec::new(), with_config: true }
+    }
 }
 
 impl Surroundings for Process {

@@ -14,7 +14,7 @@ use sandpost_core::manifest::Manifest;
 
 pub use self::{
     library::{Library, News, Why},
-    manifest_file::ManifestFile,
+    manifest_file::{ManifestFile, Process},
     text_file::{BadToml, read_text},
     watch::{Hint, Watcher},
 };

@@ -62,7 +62,7 @@ impl request::Host for Guest {
         headers.push(Header::new(header::HOPS, call.event.hops().saturating_add(1).to_string()));
         headers.extend(call.caller.mark_for(&subject));
         let request = Post { subject, headers, payload: payload.into() };
-        let response = call.caller.outside.requests.send(request, self.wait(timeout_ms)).await?;
+        let response = self.bus().requests.send(request, self.wait(timeout_ms)).await?;
         Ok(request::Response { headers: bindings::give_headers(response.headers), payload: response.payload.into() })
     }
 }

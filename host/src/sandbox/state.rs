@@ -11,7 +11,7 @@ use super::{
     bindings::{errors, state},
     guest::Guest,
 };
-use crate::outside::{MAX_LISTED_KEYS, State};
+use crate::outside::{MAX_LISTED_KEYS, PluginBus, State};
 
 type Answer<T> = Result<T, errors::CallError>;
 
@@ -19,7 +19,11 @@ impl Guest {
     fn bucket(&self, bucket: &str, key: Option<&str>, access: Access) -> Result<Arc<dyn State>, CallError> {
         self.profile.spec.grants.check_state(bucket, access)?;
         key.into_iter().try_for_each(grants::check_key)?;
-        Ok(self.call().caller.outside.state.clone())
+        Ok(self.bus().state.clone())
+    }
+
+    pub fn bus(&self) -> Arc<PluginBus> {
+        self.call().caller.outside.bus_of(&self.profile.spec.name)
     }
 }
 
@@ -58,9 +62,9 @@ impl state::Host for Guest {
 
     async fn increment(&mut self, bucket: String, key: String, by: i64) -> Answer<i64> {
         let state = self.bucket(&bucket, Some(&key), Access::Write)?;
-        // Calls on this host take turns, or hundreds of them would each undo the others' reads.
-        let call = self.call().clone();
-        let _turn = call.caller.outside.counters.turn(&bucket, &key).await;
+        // The plugin's calls on this host take turns, or hundreds of them would each undo the others' reads.
+        let bus = self.bus();
+        let _turn = bus.counters.turn(&bucket, &key).await;
         loop {
             let entry = state.read(&bucket, &key).await?;
             let count = entry.value.map_or(Some(0), |text| str::from_utf8(&text).ok()?.trim().parse::<i64>().ok());

@@ -50,14 +50,24 @@ pub async fn serve(host: &Rc<Host>, station: &Rc<Station>, replaced: Option<Rc<S
         position: Cell::new(0),
     });
     let mut intake = Intake { queue: queue.clone(), ordinary, reentrant, serial: 0 };
+    let counted = station.clone();
+    let _counting = crate::own_task(nats.watch_drops(&listener, move |drops, were_its_own_doing| {
+        let view = counted.view();
+        let stats = view.stats();
+        stats.dropped_connections.add(drops);
+        // Each cost the event that caused it. Nobody knows how many were behind that one.
+        if were_its_own_doing {
+            stats.received.add(drops);
+            stats.dropped.add(drops);
+        }
+    }));
     let _listening = crate::own_task(tokio::task::unconstrained(listener.run(
         station.stop.clone(),
         host.pipeline.clock.clone(),
         move |heard| intake.take(heard),
     )));
-    for stream in
-        nats.streams_capturing(&subscription.route.subject).iter().filter(|name| **name != nats.names.events_stream())
-    {
+    let answering = if subscription.replies { nats.streams_capturing(&subscription.route.subject) } else { Vec::new() };
+    for stream in answering.iter().filter(|name| **name != nats.names.events_stream()) {
         tracing::warn!(route = %subscription.route.path, "stream `{stream}` captures its subject, and will answer its requests first");
     }
     drop(view);
@@ -130,16 +140,16 @@ impl Queue {
                 self.position.set(arrived.position);
             }
             let bytes = message.size();
+            let arrival = match reply_to.as_deref() {
+                // Its sender is waiting for the stream, and would take an error for the stream's.
+                Some(reply_to) if host.nats().is_captured(&message.subject) => Arrival::Watched { reply_to },
+                reply_to => Arrival::Core { reply_to },
+            };
             let event = Event::arriving(message, ids::numbered(&self.prefix, serial), arrived.at_ms, None);
             let (view, job) = (self.station.view(), Job::fresh(event));
-            view.run(
-                host,
-                Option::as_ref(&nested).unwrap_or(&self.station.caller),
-                &job,
-                Arrival::Core { reply_to: reply_to.as_deref() },
-            )
-            .finish(Parsed::default())
-            .await;
+            view.run(host, Option::as_ref(&nested).unwrap_or(&self.station.caller), &job, arrival)
+                .finish(Parsed::default())
+                .await;
             view.stats().handled.add(1);
             self.running.update(|running| running - 1);
             self.count.update(|count| count - 1);

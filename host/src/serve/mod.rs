@@ -12,9 +12,18 @@ mod station;
 mod stored;
 mod upkeep;
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
-use sandpost_core::{manifest::Manifest, route::Delivery};
+use sandpost_core::{
+    manifest::Manifest,
+    route::{Delivery, Subscription},
+};
 use tokio::{
     net::TcpListener,
     sync::{Notify, RwLock, mpsc, watch},
@@ -29,7 +38,7 @@ use self::{
 use crate::{
     broker::nats::Nats,
     clock::Clock,
-    observe::{admin, repeats, trace::Tracer},
+    observe::{admin, hindrances, repeats, trace::Tracer},
     outside::Outside,
     pipeline::{Pipeline, Witness},
     reload::Snapshot,
@@ -48,6 +57,7 @@ pub struct Host {
     /// By consumer. A route with nothing that can run has none.
     stations: RefCell<HashMap<String, Rc<Station>>>,
     status_changed: Notify,
+    has_started: Cell<bool>,
     /// Held while the server is being prepared for a new manifest, so that routes of the old one do not undo it.
     reloading: RwLock<()>,
     /// How long events that are running get to finish when their route stops.
@@ -78,14 +88,8 @@ pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: 
     }
     let Some(started) = stop.run_until_cancelled(files.start()).await else { return Ok(()) };
     let (mut reloader, nats, snapshot) = started?;
-    let services = nats.services();
     let host = Rc::new(Host {
-        outside: Outside {
-            state: services.clone(),
-            requests: services,
-            web: Arc::new(PooledClient::default()),
-            counters: Arc::default(),
-        },
+        outside: Outside::new(Arc::new(PooledClient::default()), nats.plugin_buses()),
         pipeline: Pipeline {
             broker: nats,
             clock: Clock::system(),
@@ -97,6 +101,7 @@ pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: 
         snapshot: watch::Sender::new(snapshot.clone()),
         stations: RefCell::default(),
         status_changed: Notify::new(),
+        has_started: Cell::new(false),
         reloading: RwLock::new(()),
         finishing_time: grace.saturating_sub(CLOSING_TIME).max(grace / 2),
         stop,
@@ -109,6 +114,7 @@ pub async fn run(files: Files, Options { stop, grace, admin, tracer, witness }: 
     reporter.host.get_or_init(|| host.clone());
     chores.extend([
         crate::own_task(upkeep::release_idle(host.clone())),
+        crate::own_task(host.nats().clone().watch_for_twin()),
         crate::own_task(host.clone().make_known(reporter.clone())),
     ]);
     host.stop.run_until_cancelled(reloader.keep_current(&host, &reporter)).await;
@@ -131,13 +137,29 @@ impl Host {
             && self.snapshot.borrow().plugins.iter().all(Option::is_some)
             && self.stations.borrow().values().all(|station| station.is_ready())
             && !self.nats().is_being_refused()
-            && self.nats().awaited_stream().is_none()
+            && hindrances::lasting().is_empty()
             && !self.stop.is_cancelled()
+    }
+
+    /// Whether what is published to the routes' subjects is stored or heard. Once it has been, this stays true.
+    pub fn has_started(&self) -> bool {
+        let is_listening = |station: &Rc<Station>| {
+            station.view().subscription().delivery == Delivery::Durable || *station.status() == Status::Serving
+        };
+        let is_stored = |route: &Subscription| route.delivery == Delivery::Core || self.nats().captures(route);
+        if !self.has_started.get() {
+            let snapshot = self.snapshot();
+            let all_are_stored = snapshot.manifest.subscriptions.iter().all(is_stored);
+            self.has_started.set(all_are_stored && self.stations.borrow().values().all(is_listening));
+        }
+        self.has_started.get()
     }
 
     /// Makes `snapshot` the one that new events get. A route is restarted only if how it reads has changed.
     fn adopt(self: &Rc<Self>, snapshot: Arc<Snapshot>, before: Option<&Snapshot>) {
         log_waiting_routes(&snapshot, before);
+        self.nats().set_manifest(&snapshot.manifest);
+        self.outside.keep_only(&snapshot.manifest.plugins);
         let mut old = self.stations.take();
         for (index, subscription) in snapshot.manifest.subscriptions.iter().enumerate() {
             if subscription.route.leaves().all(|leaf| snapshot.routes[leaf.index].lacks.is_some()) {

@@ -8,7 +8,7 @@ use sandpost_core::{manifest::Manifest, route::Subscription};
 use super::{Host, reporter::Reporter};
 use crate::{
     broker::nats::{ApiError, Nats, PlaceError, Settings},
-    observe::repeats,
+    observe::{hindrances::Hindrance, repeats},
     reload::{Hint, Library, ManifestFile, News, Snapshot, Watcher},
     sandbox::Sandbox,
 };
@@ -55,7 +55,9 @@ impl Files {
         };
         let connecting = async {
             let nats = Nats::connect(manifest.names.clone(), settings).await;
-            while !provide(&nats, &manifest, |_| true, || {}).await.map_err(StartError::Refused)? {
+            nats.set_manifest(&manifest);
+            let mut hindrance = Hindrance::default();
+            while !provide(&nats, &manifest, |_| true, || {}, &mut hindrance).await.map_err(StartError::Refused)? {
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
             Ok(nats)
@@ -69,6 +71,9 @@ impl Reloader {
     pub async fn keep_current(&mut self, host: &Rc<Host>, reporter: &Reporter) {
         loop {
             let thorough = self.watcher.next().await == Hint::Asked;
+            if thorough {
+                host.nats().accept_lost_streams().await;
+            }
             let (serving, read) = (host.snapshot(), self.read_manifest(thorough).await);
             let reloading = if matches!(read, Ok(Some(_))) { Some(host.reloading.write().await) } else { None };
             let manifest = match read {
@@ -115,7 +120,14 @@ impl Reloader {
         // An edit to one route must not move another back from where a newer host has put it.
         let is_changed = |route: &Subscription| !serving.subscriptions.iter().any(|old| old.reads_like(route));
         if host.nats().is_connected()
-            && provide(host.nats(), &manifest, is_changed, || host.stop_moving_routes(&manifest)).await?
+            && provide(
+                host.nats(),
+                &manifest,
+                is_changed,
+                || host.stop_moving_routes(&manifest),
+                &mut Hindrance::default(),
+            )
+            .await?
         {
             return Ok(Some(manifest));
         }
@@ -144,6 +156,7 @@ async fn provide(
     manifest: &Manifest,
     may_move: impl Fn(&Subscription) -> bool,
     before_moving: impl Fn(),
+    hindrance: &mut Hindrance,
 ) -> Result<bool, String> {
     for tries in 1.. {
         match nats.provide_all(manifest, &may_move, &before_moving).await {
@@ -163,7 +176,7 @@ async fn provide(
                 _ => tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await,
             },
             Err(error) => {
-                repeats::warn("waiting for the server", error);
+                hindrance.set(None, format_args!("waiting for the server: {error}"));
                 break;
             }
         }

@@ -11,12 +11,16 @@ use futures_util::{FutureExt, StreamExt, stream};
 use sandpost_core::route::{Delivery, PluginRef, Route, Subscription};
 use tokio::sync::{Mutex, mpsc};
 
-use super::{Host, station::Status};
+use super::{
+    Host,
+    station::{Station, Status},
+};
 use crate::{
     broker::nats::Depths,
     clock::Clock,
     observe::{
         admin::Question,
+        hindrances::{self, Cause},
         journal::Recent,
         report::{PluginReport, RecentFailure, Reload, ReloadCounts, Report, RouteReport, SubscriptionReport},
         service,
@@ -100,19 +104,21 @@ impl Reporter {
         if let Some(host) = self.host.get() {
             let depths = if with_depths { self.depths(host).await } else { Rc::default() };
             let snapshot = host.snapshot();
+            let causes = hindrances::lasting();
             for subscription in &snapshot.manifest.subscriptions {
-                report.routes.extend(
-                    subscription
-                        .route
-                        .tree()
-                        .into_iter()
-                        .map(|route| route_report(host, &snapshot, subscription, route, &depths)),
-                );
+                let status = route_status(host.stations.borrow().get(&subscription.consumer).map(Rc::as_ref), &causes);
+                let routes = subscription.route.tree().into_iter();
+                report
+                    .routes
+                    .extend(routes.map(|route| route_report(&snapshot, subscription, route, &status, &depths)));
             }
             report.plugins = plugin_reports(&snapshot);
+            report.started = host.has_started();
             report.ready = host.is_ready();
-            report.hindrances = if report.ready { Vec::new() } else { hindrances(host, &report) };
+            report.hindrances = if report.ready { Vec::new() } else { why_unready(host, &report, &causes) };
             (report.failed_depth, report.delayed, report.work_records) = (depths.failed, depths.delayed, depths.work);
+        } else {
+            report.hindrances.extend(hindrances::lasting().into_iter().map(|cause| cause.why));
         }
         let (recent_reloads, recent_failures) = (self.reloads.list(), self.failures.list());
         Report {
@@ -134,40 +140,49 @@ impl Reporter {
     }
 }
 
-fn hindrances(host: &Host, report: &Report) -> Vec<String> {
+fn why_unready(host: &Host, report: &Report, causes: &[Cause]) -> Vec<String> {
     let of_host = [
         (!host.nats().is_connected(), NO_SERVER),
         (host.nats().is_being_refused(), "the server's permissions refuse a subject, which the log names"),
         (host.stop.is_cancelled(), "the host is stopping"),
     ];
-    let of_host = of_host.into_iter().filter(|(holds, _)| *holds).map(|(_, why)| why.to_owned());
-    let of_host = of_host.chain(host.nats().awaited_stream().map(|name| format!("outputs wait for stream {name}")));
-    let of_routes = report.routes.iter().filter_map(|route| {
-        let why = route.why.as_deref().or((route.status == "starting").then_some("starting"))?;
-        Some(format!("route {}: {why}", route.path))
-    });
+    let mut reasons: Vec<_> = of_host.into_iter().filter(|(holds, _)| *holds).map(|(_, why)| why.to_owned()).collect();
+    let is_a_routes = |cause: &&Cause| report.trees().any(|(_, top, _)| cause.consumer.as_ref() == Some(&top.consumer));
+    reasons.extend(causes.iter().filter(|cause| !is_a_routes(cause)).map(|cause| cause.why.clone()));
+    reasons.extend(report.routes.iter().filter(|route| route.status != "paused").filter_map(RouteReport::explain));
     let unloaded = report.plugins.iter().filter(|plugin| plugin.hash.is_none());
-    of_host.chain(of_routes).chain(unloaded.map(|plugin| format!("plugin {}: not loaded", plugin.name))).collect()
+    reasons.extend(unloaded.map(|plugin| format!("plugin {}: not loaded", plugin.name)));
+    reasons
+}
+
+/// A top-level route's status, and why it is not serving.
+fn route_status(station: Option<&Station>, causes: &[Cause]) -> (&'static str, Option<String>) {
+    let Some(station) = station else { return ("waiting", Some("none of its routes has its plugins".into())) };
+    let view = station.view();
+    let own = causes.iter().filter(|cause| cause.consumer.as_ref() == Some(&view.subscription().consumer));
+    let held_up = own.map(|cause| cause.why.clone()).reduce(|first, next| format!("{first}; {next}"));
+    match (station.status().clone(), station.trouble.borrow().clone().or(held_up)) {
+        (Status::Waits(why), _) => ("waiting", Some(why)),
+        (Status::StandsDown(why), _) => ("stood down", Some(why)),
+        (_, Some(why)) => ("waiting", Some(why)),
+        (Status::Starting, _) => ("starting", None),
+        _ if station.is_paused.get() => ("paused", Some("its consumer is paused on the server".into())),
+        (Status::StandsBy, _) => ("standby", None),
+        (Status::Serving | Status::HoldsLease, _) => ("serving", None),
+    }
 }
 
 fn route_report(
-    host: &Host,
     snapshot: &Snapshot,
     subscription: &Subscription,
     route: &Route,
+    top_status: &(&'static str, Option<String>),
     depths: &Depths,
 ) -> RouteReport {
-    let (state, station) = (&snapshot.routes[route.index], host.stations.borrow().get(&subscription.consumer).cloned());
-    let (status, why) = match (&state.lacks, station.map(|station| (station.status().clone(), station.troubled.get())))
-    {
-        (Some(why), _) => ("waiting", Some(why.clone())),
-        (_, None) => ("waiting", Some("none of its routes has its plugins".into())),
-        (_, Some((Status::Waits(why), _))) => ("waiting", Some(why)),
-        (_, Some((Status::StandsDown(why), _))) => ("stood down", Some(why)),
-        (_, Some((_, true))) => ("waiting", Some("its consumer cannot be reached".into())),
-        (_, Some((Status::Starting, _))) => ("starting", None),
-        (_, Some((Status::StandsBy, _))) => ("standby", None),
-        (_, Some((Status::Serving | Status::HoldsLease, _))) => ("serving", None),
+    let state = &snapshot.routes[route.index];
+    let (status, why) = match &state.lacks {
+        Some(why) => ("waiting", Some(why.clone())),
+        None => top_status.clone(),
     };
     let (stats, names) =
         (&state.stats, |plugins: &[PluginRef]| plugins.iter().map(|plugin| plugin.name.clone()).collect());
@@ -179,6 +194,7 @@ fn route_report(
         received,
         handled,
         dropped,
+        dropped_connections: stats.dropped_connections.get(),
         unmatched,
         backlog: match subscription.delivery {
             Delivery::Durable => depths.backlog.get(&subscription.consumer).copied(),

@@ -74,8 +74,10 @@ impl View {
 pub struct Station {
     view: RefCell<Rc<View>>,
     status: RefCell<Status>,
-    /// The server cannot be asked about the route's consumer just now.
-    pub troubled: Cell<bool>,
+    /// Why the server cannot be asked about the route's consumer just now.
+    pub trouble: RefCell<Option<String>>,
+    /// Someone has paused its consumer on the server.
+    pub is_paused: Cell<bool>,
     pub caller: Arc<Caller>,
     pub stop: CancellationToken,
     pub ended: CancellationToken,
@@ -88,7 +90,8 @@ impl Station {
         Rc::new(Self {
             view,
             status,
-            troubled: Cell::new(false),
+            trouble: RefCell::default(),
+            is_paused: Cell::new(false),
             caller,
             stop: host.stop.child_token(),
             ended: CancellationToken::new(),
@@ -109,7 +112,8 @@ impl Station {
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(*self.status(), Status::Serving | Status::HoldsLease | Status::StandsBy) && !self.troubled.get()
+        matches!(*self.status(), Status::Serving | Status::HoldsLease | Status::StandsBy)
+            && self.trouble.borrow().is_none()
     }
 
     pub fn set_status(&self, host: &Host, status: Status) {

@@ -1,6 +1,9 @@
 //! Serves what JetStream holds: a route's events and retries, and delayed messages.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use futures_util::{FutureExt, StreamExt, future::Either, stream};
 use sandpost_core::{
@@ -23,7 +26,7 @@ use crate::{
         Assurance, Broker,
         nats::{Delivery, Feed, Intent, PlaceError, Placement, Reading, Receipt},
     },
-    observe::repeats,
+    observe::{hindrances::Hindrance, repeats},
     pipeline::{Arrival, Settled},
 };
 
@@ -34,7 +37,7 @@ pub async fn serve(host: &Host, station: &Station) {
 }
 
 pub async fn post_delayed(host: Rc<Host>) {
-    keep_reading(&host, &host.stop, DelayReader(&host)).await;
+    keep_reading(&host, &host.stop, DelayReader { host: &host, hindrance: RefCell::default() }).await;
 }
 
 struct RouteReader<'a> {
@@ -73,6 +76,11 @@ impl Reader for RouteReader<'_> {
             Guarantee::Core if nats.has_jetstream() => self.durable_past(&view, last.events.as_ref()).await?,
             Guarantee::Core => return Ok(Places::default()),
         };
+        let is_paused = events.as_ref().is_some_and(Placement::is_paused);
+        if self.station.is_paused.replace(is_paused) != is_paused {
+            let route = &subscription.route.path;
+            tracing::info!(%route, "its consumer is {} on the server", if is_paused { "paused" } else { "resumed" });
+        }
         Ok(Places { events, records: Some(nats.place_retries(&subscription.consumer).await?) })
     }
 
@@ -85,7 +93,7 @@ impl Reader for RouteReader<'_> {
                 .for_each(|error| repeats::warn(&format!("core route `{route}` cannot read its stored events"), error));
             return station.set_status(host, Status::Serving);
         }
-        station.troubled.set(error.is_some());
+        station.trouble.replace(error.map(|error| format!("its consumer cannot be reached: {error}")));
         match error {
             None => host.status_changed.notify_waiters(),
             Some(PlaceError::Trouble(why)) => repeats::warn(&format!("route `{route}` cannot reach its consumer"), why),
@@ -156,20 +164,32 @@ pub async fn queue_retry(host: &Host, consumer: &str, job: Job) {
     let _ = host.nats().store(&job.into(), Queue::Retry { consumer }, Assurance::Confirmed).await;
 }
 
-struct DelayReader<'a>(&'a Host);
+struct DelayReader<'a> {
+    host: &'a Host,
+    hindrance: RefCell<Hindrance>,
+}
 
 impl Reader for DelayReader<'_> {
     async fn find(&self, _: &Places) -> Result<Places, PlaceError> {
-        let nats = self.0.nats();
+        let nats = self.host.nats();
         Ok(Places { events: None, records: if nats.has_jetstream() { Some(nats.place_delays().await?) } else { None } })
     }
 
     fn report(&self, error: Option<&PlaceError>) {
-        error.iter().for_each(|error| repeats::warn("cannot read the delayed messages", error));
+        const WHAT: &str = "cannot read the delayed messages";
+        let mut hindrance = self.hindrance.borrow_mut();
+        let has_durable_route =
+            || self.host.snapshot().manifest.subscriptions.iter().any(|route| route.delivery == Guarantee::Durable);
+        match error {
+            None => hindrance.clear(),
+            Some(error) if has_durable_route() => hindrance.set(None, format_args!("{WHAT}: {error}")),
+            // Core routes are often run by a user who may not use JetStream at all.
+            Some(error) => repeats::warn(WHAT, error),
+        }
     }
 
     async fn read(&self, session: &Session<'_>) {
-        let (host, mut records) = (self.0, session.open(&session.places.records, Reading::Records).await);
+        let (host, mut records) = (self.host, session.open(&session.places.records, Reading::Records).await);
         let post = async |delivery| {
             let Some((job, receipt)) = host.nats().open_when_due(delivery, &host.pipeline.clock).await else { return };
             let settled = match &job.progress.task {

@@ -35,6 +35,11 @@ pub fn expand(
     Expander { surroundings, secrets, problems }.table(table, &[]);
 }
 
+/// Expands one string by itself.
+pub fn text(written: &str, surroundings: &mut dyn Surroundings) -> Result<String, String> {
+    Expander { surroundings, secrets: &mut Secrets::default(), problems: &mut Vec::new() }.string(written, false)
+}
+
 impl Expander<'_> {
     fn table(&mut self, table: &mut DeTable<'_>, path: &[&str]) {
         for (key, value) in table.iter_mut() {

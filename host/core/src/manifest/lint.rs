@@ -71,7 +71,9 @@ impl Manifest {
     }
 
     fn captured_requests(&self) -> Vec<Remark> {
-        let with = |delivery| self.subscriptions.iter().filter(move |it| it.delivery == delivery).map(|it| &it.route);
+        let with = |delivery| {
+            self.subscriptions.iter().filter(move |it| it.delivery == delivery && it.replies).map(|it| &it.route)
+        };
         let warning = |core: &Route| {
             let durable = with(Delivery::Durable).find(|durable| durable.subject.overlaps(&core.subject))?;
             let message = format!(

@@ -2,6 +2,7 @@
 
 mod expand;
 mod lint;
+mod login;
 mod read;
 mod resolve;
 mod routes;
@@ -86,10 +87,14 @@ impl Manifest {
         let source = Source::parse(text).map_err(|problem| Refused { problems: vec![problem], salvaged: None })?;
         let (mut secrets, mut problems) = (Secrets::default(), Vec::new());
         let mut table = source.table();
+        let written_login = login::WrittenLogin::read(table.get_ref());
         expand::expand(table.get_mut(), surroundings, &mut secrets, &mut problems);
         let spec = read::leniently(table, &mut problems);
         let mut remarks = resolve::Remarks::default();
-        let manifest = spec.map(|spec| resolve::manifest(spec, secrets.clone(), &mut remarks));
+        let mut manifest = spec.map(|spec| resolve::manifest(spec, secrets.clone(), &mut remarks));
+        if let Some(manifest) = &mut manifest {
+            manifest.nats.written_login = written_login;
+        }
         // A key that was dropped as faulty is not missing as well.
         remarks.missing.retain(|remark| !source.has_problem_under(&remark.key, &problems));
         problems.extend(remarks.missing.into_iter().chain(remarks.wrong).map(|remark| source.place(remark)));
@@ -119,7 +124,7 @@ impl Manifest {
         let changes = [
             ("name", self.names != running.names),
             ("plugins", self.plugins_folder != running.plugins_folder),
-            ("[nats]", self.nats != running.nats),
+            ("[nats]", self.nats.needs_restart(&running.nats)),
         ];
         changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
     }

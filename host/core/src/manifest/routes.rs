@@ -16,7 +16,7 @@ use super::{
 use crate::{
     expression::{Expression, Reads},
     matching::Nested,
-    names::Names,
+    names::{self, Names},
     retry::Policy,
     route::{Body, Delivery, PluginRef, Route, Subscription},
     subject::{self, Pattern},
@@ -80,6 +80,13 @@ impl Resolver<'_> {
                 ("order_by", table.order_by.is_some()),
             ];
             self.refuse(&at, &set, "has no effect with `delivery = \"core\"`, which has no stream");
+        } else {
+            let why = "has no effect on a durable route, which never replies; set `delivery = \"core\"`";
+            self.refuse(&at, &[("reply", table.reply.is_some())], why);
+        }
+        if table.consumer.as_ref().is_some_and(|consumer| consumer.ends_with(names::SUCCESSOR)) {
+            let message = format!("a `consumer` may not end in `{}`, which marks the host's own", names::SUCCESSOR);
+            self.remarks.wrong(at.join("consumer"), message);
         }
         for (key, text) in [("stream", &table.stream), ("consumer", &table.consumer)] {
             let unfit = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);
@@ -89,8 +96,9 @@ impl Resolver<'_> {
             }
         }
         let (stream, start, order_by) = (table.stream.take(), table.start.take(), table.order_by.take());
-        let consumer = table.consumer.take().unwrap_or_else(|| format!("{}-{name}", names.0));
+        let consumer = table.consumer.take().unwrap_or_else(|| names.default_consumer(name));
         let concurrency = table.concurrency.take().map(|most| most.get() as usize);
+        let replies = table.reply.take().unwrap_or(true);
         table.delivery = None;
         let route = self.route(name.to_owned(), table, root);
         let mut reads = Reads::default();
@@ -101,6 +109,7 @@ impl Resolver<'_> {
         Subscription {
             route,
             delivery: self.delivery,
+            replies,
             stream,
             consumer,
             start,
@@ -148,6 +157,7 @@ impl Resolver<'_> {
     fn check(&mut self, at: &KeyPath, table: &spec::Route, parent: &Route) {
         let top_only = [
             ("delivery", table.delivery.is_some()),
+            ("reply", table.reply.is_some()),
             ("stream", table.stream.is_some()),
             ("consumer", table.consumer.is_some()),
             ("start", table.start.is_some()),

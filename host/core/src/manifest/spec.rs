@@ -10,7 +10,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{Name, OneOrMany, Period, PluginName, Size};
+use super::{
+    login::WrittenLogin,
+    values::{Name, OneOrMany, Period, PluginName, Size},
+};
 use crate::{
     expression::Expression,
     grants::{Access, Origin},
@@ -69,6 +72,8 @@ pub struct Nats {
     pub replicas: Option<NonZeroU32>,
     /// False to create nothing on the server.
     pub provision: Option<bool>,
+    #[serde(skip)]
+    pub(super) written_login: WrittenLogin,
 }
 
 impl std::fmt::Debug for Nats {
@@ -86,6 +91,8 @@ pub struct Tls {
     pub cert: Option<PathBuf>,
     /// The key of that certificate.
     pub key: Option<PathBuf>,
+    /// True to begin with the TLS handshake, for a server that has `handshake_first`.
+    pub first: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -161,6 +168,8 @@ pub struct Route {
     pub on_error: Option<PluginName>,
     /// Top level only. Default: "durable".
     pub delivery: Option<Delivery>,
+    /// Top level only: false for a core route that only listens, and answers no request. Default: true.
+    pub reply: Option<bool>,
     /// Top level only: the stream to read. Default: the one that covers the subject.
     pub stream: Option<String>,
     /// Top level only: the consumer or queue group that holds the route's place. Default: "<name>-<route>".

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     clock::Clock,
     observe::trace::Tracer,
-    outside::{Outside, State, Web},
+    outside::{Outside, PluginBus, State, Web},
     pipeline::{Arrival, Pipeline, Run, Settled, StandIn, Witness},
     reload::Snapshot,
     sandbox::{Caller, Sandbox},
@@ -64,12 +64,8 @@ impl<'w> Simulation<'w> {
     pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, setting: Setting, watcher: impl FnMut(&Post) + 'w) -> Self {
         let Setting { clock, state, web, replies, witnesses, stand_ins } = setting;
         let (asking, asked) = mpsc::unbounded_channel();
-        let outside = Outside {
-            state,
-            web,
-            requests: Arc::new(Switchboard { replies, routes: asking }),
-            counters: Arc::default(),
-        };
+        let requests = Arc::new(Switchboard { replies, routes: asking });
+        let outside = Outside::new(web, move |_| PluginBus::new(state.clone(), requests.clone()));
         let subscriptions = &snapshot.manifest.subscriptions;
         let mut by_subject = PatternMap::<Vec<_>>::default();
         subscriptions

@@ -63,7 +63,7 @@ impl Broker for Memory<'_> {
         Ok(())
     }
 
-    async fn post(&self, posts: Vec<Post>, _: Assurance) -> Result<(), Refusal> {
+    async fn post(&self, posts: Vec<Post>, _: Assurance, _: Option<&str>) -> Result<(), Refusal> {
         for post in posts {
             if let Some(asker) = self.askers.borrow_mut().remove(&post.subject) {
                 // The plugin may have stopped waiting.
@@ -79,7 +79,7 @@ impl Broker for Memory<'_> {
     async fn store(&self, record: &Record, queue: Queue<'_>, assurance: Assurance) -> Result<(), Refusal> {
         match queue {
             Queue::Failed { .. } => {
-                self.post(vec![record.encode(&self.names, queue, usize::MAX).head], assurance).await?
+                self.post(vec![record.encode(&self.names, queue, usize::MAX).head], assurance, None).await?
             }
             Queue::Delay => self.wait(record.job.due_ms(), None, record.job.clone()),
             Queue::Retry { consumer } | Queue::Held { consumer, .. } => {

@@ -13,7 +13,8 @@ use sandpost_core::{event::Post, header};
 use super::{
     Nats,
     answers::{Awaited, SubjectHashes, Wants},
-    api::StreamInfo,
+    destination::Destination,
+    info::StreamInfo,
     link::{Link, Mark},
 };
 
@@ -57,17 +58,18 @@ impl Doubt<'_> {
 impl Nats {
     /// None if `outputs` cannot go in one batch.
     pub fn target_for(&self, outputs: &[Post]) -> Option<Target> {
-        let mut targets = outputs.iter().map(|output| Target(self.directory.capturing(&output.subject)));
-        let first = targets.next()?;
-        let suits = match &first.0 {
-            Some(stream) => {
-                Duration::from_nanos(stream.config.duplicate_window) >= LEAST_DUPLICATE_WINDOW
-                    && !self.would_drift(&stream.config, false)
-                    && outputs.iter().all(|output| header::first(&output.headers, header::MESSAGE_ID).is_some())
-            }
-            None => self.directory.unseen.borrow().is_none(),
+        let target = |output: &Post| match self.destination(&output.subject) {
+            Destination::Stream(stream) => Some(Target(Some(stream))),
+            Destination::Core => Some(Target(None)),
+            Destination::SomeStream | Destination::Missing(_) | Destination::Unknown(_) => None,
         };
-        (suits && targets.all(|other| other == first)).then_some(first)
+        let mut targets = outputs.iter().map(target);
+        let first = targets.next()??;
+        let suits = first.0.as_ref().is_none_or(|stream| {
+            stream.config.duplicate_window >= LEAST_DUPLICATE_WINDOW
+                && outputs.iter().all(|output| header::first(&output.headers, header::MESSAGE_ID).is_some())
+        });
+        (suits && targets.all(|other| other.as_ref() == Some(&first))).then_some(first)
     }
 
     /// None during an outage, through which the client would queue it.

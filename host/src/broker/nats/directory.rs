@@ -1,7 +1,7 @@
-//! Which stream captures which subject. A captured output must be acknowledged, and any other never is.
+//! The host's view of the server's streams, kept current.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, Ref, RefCell},
     collections::HashSet,
     rc::Rc,
     time::{Duration, Instant},
@@ -9,34 +9,41 @@ use std::{
 
 use async_nats::Subscriber;
 use futures_util::{FutureExt, StreamExt, stream::SelectAll};
-use sandpost_core::subject::PatternMap;
+use sandpost_core::manifest::Manifest;
 use tokio::sync::{Mutex, watch};
 
 use super::{
-    api::{Api, ApiError, Listing, StreamInfo},
+    api::{Api, ApiError, Listing},
+    destination::{Destinations, LostSubject},
+    info::StreamInfo,
     link::{self, Link},
 };
 
 const RELIST_EVERY: Duration = Duration::from_secs(30);
-/// The server keeps trying to remove a deleted stream's folder for a second.
+/// A 2.9 server keeps trying to remove a deleted stream's folder for a second.
 const DELETING_TAKES: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Directory {
+    /// The name of the host's own stream of events.
+    own: String,
     streams: RefCell<Vec<Rc<StreamInfo>>>,
-    by_subject: RefCell<PatternMap<Rc<StreamInfo>>>,
+    destinations: RefCell<Destinations>,
     pub has_jetstream: Cell<bool>,
-    /// Whether the server is a node of a 2.9 cluster.
+    /// Whether JetStream runs on a cluster older than 2.10.
     pub is_old_cluster: Cell<bool>,
     is_partial: Cell<bool>,
-    /// A stream that has been down since the host started, and so might capture any subject.
-    pub unseen: RefCell<Option<String>>,
-    pub is_unseen_awaited: Cell<bool>,
     /// When the latest listing that succeeded was begun.
     listed: Mutex<Option<Instant>>,
-    /// When a stream was last found to be gone.
+    /// When a stream on a 2.9 server was last found to be gone.
     latest_deletion: Cell<Option<Instant>>,
     pub changes: watch::Sender<()>,
+}
+
+/// The streams, and in words one that has been down since the host started, so that its subjects are unknown.
+struct Listed {
+    streams: Vec<StreamInfo>,
+    unseen: Option<String>,
 }
 
 pub async fn subscribe(link: &Link) -> SelectAll<Subscriber> {
@@ -48,6 +55,10 @@ pub async fn subscribe(link: &Link) -> SelectAll<Subscriber> {
 }
 
 impl Directory {
+    pub fn new(own: String) -> Self {
+        Self { own, ..Self::default() }
+    }
+
     pub fn streams(&self) -> Vec<Rc<StreamInfo>> {
         self.streams.borrow().clone()
     }
@@ -56,11 +67,20 @@ impl Directory {
         self.streams.borrow().iter().find(|stream| stream.config.name == name).cloned()
     }
 
-    /// The stream that would acknowledge a publish to `subject`.
-    pub fn capturing(&self, subject: &str) -> Option<Rc<StreamInfo>> {
-        let mut found = None;
-        self.by_subject.borrow().visit(subject, &mut |stream| found = Some(stream.clone()));
-        found
+    pub fn destinations(&self) -> Ref<'_, Destinations> {
+        self.destinations.borrow()
+    }
+
+    pub fn set_manifest(&self, manifest: &Manifest) {
+        self.destinations.borrow_mut().set_manifest(manifest, &self.streams.borrow());
+    }
+
+    pub fn forget_lost_subjects(&self) -> Vec<LostSubject> {
+        let lost = self.destinations.borrow_mut().forget_lost(&self.streams.borrow());
+        if !lost.is_empty() {
+            self.changes.send_replace(());
+        }
+        lost
     }
 
     /// 2.9 says that a stream is gone before it removes its files, and takes with them those of a new one of that name.
@@ -77,57 +97,45 @@ impl Directory {
         if listed.is_some_and(|begun| begun >= asked) {
             return Ok(());
         }
-        let (begun, listing) = (Instant::now(), self.list(api).await);
-        self.is_old_cluster.set(api.link.is_clustered() && !api.link.client.is_server_compatible(2, 10, 0));
-        match &listing {
-            Ok(streams) => self.replace(streams, true),
-            Err(ApiError::NoJetStream) if !self.has_jetstream.get() => self.replace(&[], false),
-            Err(_) => {}
-        }
-        listing.map(|_| *listed = Some(begun))
+        let begun = Instant::now();
+        let listing = self.list(api).await?;
+        self.is_old_cluster.set(is_old_cluster(api, &listing.streams));
+        self.has_jetstream.set(true);
+        self.replace(listing);
+        *listed = Some(begun);
+        Ok(())
     }
 
-    /// A stream is forgotten only when the server says that it is gone. To take its subjects for uncaptured while
-    /// it is merely down would be to post to them unacknowledged, and lose them.
-    async fn list(&self, api: &Api) -> Result<Vec<StreamInfo>, ApiError> {
+    /// A stream is forgotten only when the server says that it is gone, not while it is merely down.
+    async fn list(&self, api: &Api) -> Result<Listed, ApiError> {
         let Listing { items: mut streams, silent } = api.streams().await?;
-        let listed: HashSet<_> = streams.iter().map(|stream| stream.config.name.clone()).collect();
-        for known in self.streams().iter().filter(|known| !listed.contains(&known.config.name)) {
+        let mut seen: HashSet<_> = streams.iter().map(|stream| stream.config.name.clone()).collect();
+        for known in self.streams() {
             let name = &known.config.name;
-            let is_gone = async || match api.stream(name).await {
-                // A user who may not ask about it can only look again.
-                Err(ApiError::Link(link::LinkError::Denied(_))) => {
-                    api.streams().await.is_ok_and(|again| !again.has(name))
-                }
-                answer => matches!(answer, Ok(None)),
-            };
-            if silent.contains(name) || !is_gone().await {
-                streams.push(StreamInfo::clone(known));
-            } else {
+            if seen.contains(name) {
+                continue;
+            }
+            if silent.contains_key(name) || !is_gone(api, name).await {
+                seen.insert(name.clone());
+                streams.push(StreamInfo::clone(&known));
+            } else if known.is_before_2_10() {
                 self.latest_deletion.set(Some(Instant::now()));
             }
         }
         self.is_partial.set(!silent.is_empty());
-        let unseen = silent.into_iter().find(|name| self.named(name).is_none());
-        self.is_unseen_awaited.update(|is_awaited| is_awaited && unseen.is_some());
-        self.unseen.replace(unseen);
-        Ok(streams)
+        let unseen = silent.into_iter().find(|(name, _)| !seen.contains(name)).map(|(name, why)| match why {
+            Some(why) => format!("stream `{name}` is offline ({why})"),
+            None => format!("stream `{name}` is down"),
+        });
+        Ok(Listed { streams, unseen })
     }
 
-    fn replace(&self, streams: &[StreamInfo], has_jetstream: bool) {
-        let streams: Vec<_> = streams.iter().cloned().map(Rc::new).collect();
-        let mut by_subject = PatternMap::default();
-        for stream in streams.iter().filter(|stream| !stream.config.no_ack) {
-            stream.config.subjects.iter().for_each(|subject| *by_subject.slot(subject) = Some(stream.clone()));
-        }
-        let outline = |streams: &[Rc<StreamInfo>]| -> Vec<_> {
-            streams.iter().map(|it| (it.config.name.clone(), it.created.clone(), it.config.subjects.clone())).collect()
-        };
-        let changed = outline(&streams) != outline(&self.streams.borrow());
-        self.by_subject.replace(by_subject);
-        self.streams.replace(streams);
-        self.has_jetstream.set(has_jetstream);
-        if changed {
+    fn replace(&self, Listed { streams, unseen }: Listed) {
+        let now: Vec<_> = streams.into_iter().map(Rc::new).collect();
+        let before = self.streams.replace(now.clone());
+        self.destinations.borrow_mut().set_streams(&before, &now, &self.own, unseen);
+        let is_same = |(a, b): (&Rc<StreamInfo>, &Rc<StreamInfo>)| a.created == b.created && a.config == b.config;
+        if before.len() != now.len() || !before.iter().zip(&now).all(is_same) {
             self.changes.send_replace(());
         }
     }
@@ -148,4 +156,20 @@ impl Directory {
             };
         }
     }
+}
+
+async fn is_gone(api: &Api, stream: &str) -> bool {
+    match api.stream(stream).await {
+        // A user who may not ask about it can only look again.
+        Err(ApiError::Link(link::LinkError::Denied(_))) => api.streams().await.is_ok_and(|again| !again.has(stream)),
+        answer => matches!(answer, Ok(None)),
+    }
+}
+
+fn is_old_cluster(api: &Api, streams: &[StreamInfo]) -> bool {
+    let server = api.link.client.server_info();
+    // A lone leaf node calls itself a cluster, under its own name.
+    let is_node = server.cluster.is_some_and(|cluster| cluster != server.server_name) && !api.may_cross_leaf();
+    (is_node && !api.link.client.is_server_compatible(2, 10, 0))
+        || streams.iter().any(|stream| stream.is_before_2_10() && stream.config.num_replicas > 1)
 }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream::SelectAll};
+use bytes::Bytes;
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, SelectAll},
+};
 use sandpost_core::{
     event::{Event, Post},
     route::Subscription,
@@ -12,6 +16,7 @@ use sandpost_core::{
 use super::{
     Nats, PlaceError,
     link::{self, LinkError},
+    read::{Size, Which},
     wire,
 };
 
@@ -25,7 +30,12 @@ impl Nats {
 
     /// The stream that would store a message on `subject`.
     pub fn stream_for(&self, subject: &str) -> Option<String> {
-        self.directory.capturing(subject).map(|stream| stream.config.name.clone())
+        self.directory.destinations().capturing(subject).map(|stream| stream.config.name.clone())
+    }
+
+    /// Whether a stream answers what is published to `subject`.
+    pub fn is_captured(&self, subject: &str) -> bool {
+        self.directory.destinations().capturing(subject).is_some()
     }
 
     /// Fails if the server refused a core publish to `subject` in `publish`.
@@ -36,19 +46,27 @@ impl Nats {
         self.link.verify(subject, mark).map(|()| published)
     }
 
-    /// Asks everyone who listens on `subject`, and returns their answers.
-    pub async fn survey(&self, subject: String, patience: Duration) -> Result<Vec<bytes::Bytes>, LinkError> {
-        let (client, inbox, mut answers) = (&self.link.client, self.link.client.new_inbox(), Vec::new());
-        let mut replies = link::subscribe(client, inbox.clone(), None).await;
-        let ask = client.publish_with_reply(subject.clone(), inbox, Default::default());
-        self.confirming(&subject, ask).await?.map_err(|_| LinkError::Interrupted)?;
-        while let Ok(Some(reply)) =
-            tokio::time::timeout(if answers.is_empty() { patience } else { STRAGGLERS }, replies.next()).await
-            && reply.status.is_none()
-        {
-            answers.push(reply.payload);
-        }
-        Ok(answers)
+    /// Asks everyone who listens. The first answer may take `patience`, and each later one `stragglers`.
+    pub(super) async fn survey(
+        &self,
+        question: Post,
+        patience: Duration,
+        stragglers: Duration,
+    ) -> Result<impl Stream<Item = Bytes>, LinkError> {
+        let inbox = self.link.client.new_inbox();
+        let replies = link::subscribe(&self.link.client, inbox.clone(), None).await;
+        let subject = question.subject.clone();
+        self.confirming(&subject, self.link.publish(question, Some(inbox.into()))).await??;
+        Ok(stream::unfold((replies, patience), move |(mut replies, patience)| async move {
+            let reply = tokio::time::timeout(patience, replies.next()).await.ok()??;
+            reply.status.is_none().then_some((reply.payload, (replies, stragglers)))
+        }))
+    }
+
+    /// Asks every running host of this name, through the services API.
+    pub async fn ask_hosts(&self, verb: &str) -> Result<Vec<Bytes>, LinkError> {
+        let question = Post { subject: format!("$SRV.{verb}.{}", self.names.0), ..Post::default() };
+        Ok(self.survey(question, link::PATIENCE, STRAGGLERS).await?.collect().await)
     }
 
     /// Answers requests on `subjects`, given the subject of each, for as long as it is polled.
@@ -84,8 +102,10 @@ impl Nats {
         let (mut latest, mut end, mut stretch) = (Vec::new(), stream.state.last_seq + 1, count as u64);
         while latest.len() < count && end > stream.state.first_seq.max(1) {
             let (begin, mut found) = (end.saturating_sub(stretch).max(1), Vec::new());
-            while let Some(stored) =
-                self.api.next_message(name, filter, found.last().map_or(begin, |last| last + 1)).await?
+            while let Some(stored) = self
+                .api
+                .message(name, Which::Next(filter, found.last().map_or(begin, |last| last + 1)), Size::Any)
+                .await?
                 && stored.sequence < end
             {
                 found.push(stored.sequence);
@@ -99,7 +119,7 @@ impl Nats {
     /// Reads an event of a durable route without consuming it.
     pub async fn stored_event(&self, subscription: &Subscription, sequence: u64) -> Result<Option<Event>, PlaceError> {
         let Some(stream) = self.find_stream(subscription)? else { return Ok(None) };
-        let stored = self.api.message(&stream.config.name, serde_json::json!({ "seq": sequence })).await?;
+        let stored = self.api.message(&stream.config.name, Which::At(sequence), Size::Any).await?;
         Ok(stored.map(|stored| Event::stored(stored.post, &stream.config.name, sequence, stored.timestamp_ns)))
     }
 }

@@ -10,7 +10,9 @@ use serde::Serialize;
 use super::{
     ApiError, Nats,
     api::{absent_if, code},
+    read::{Size, Which},
     records::OpenError,
+    scan::{Scan, Start},
 };
 
 /// What an entry's headers say of it.
@@ -29,6 +31,9 @@ pub struct FailedEntry {
     pub failed_at: String,
     #[serde(skip)]
     pub failed_at_ms: u64,
+    /// With its headers.
+    #[serde(skip)]
+    size: usize,
     #[serde(skip)]
     parts: Option<Parts>,
 }
@@ -52,22 +57,23 @@ impl Nats {
                 attempts: field(Failed::ATTEMPTS).parse().unwrap_or(0),
                 failed_at: humantime::format_rfc3339_seconds(failed_at).to_string(),
                 failed_at_ms: stamp.timestamp_ns / 1_000_000,
+                size: head.size() + field("Nats-Msg-Size").parse().unwrap_or(0),
                 parts: Label::read(&head.headers).ok().and_then(|label| label.parts),
             };
             entries.extend(Some(entry).filter(&keep));
             true
         };
-        absent_if(
-            &[code::STREAM_NOT_FOUND],
-            self.api.scan_heads(&self.names.failed_stream(), &format!("{prefix}>"), "all", take).await,
-        )?;
+        let stream = self.names.failed_stream();
+        let scan = Scan { stream: &stream, filter: &format!("{prefix}>"), start: Start::At(1), with_payloads: false };
+        absent_if(&[code::STREAM_NOT_FOUND], self.api.scan(scan, take).await)?;
         Ok(entries)
     }
 
     /// None if it has been retried or dropped since it was listed.
     pub async fn open_failed(&self, entry: &FailedEntry) -> Result<Option<Record>, OpenError> {
         let stream = self.names.failed_stream();
-        let Some(stored) = self.api.message(&stream, serde_json::json!({ "seq": entry.id })).await? else {
+        let size = if entry.size <= self.api.largest_as_json() { Size::Small } else { Size::Any };
+        let Some(stored) = self.api.message(&stream, Which::At(entry.id), size).await? else {
             return Ok(None);
         };
         self.open_record(&stream, Label::read(&stored.post.headers)?, stored.post).await.map(Some)

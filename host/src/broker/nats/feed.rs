@@ -4,7 +4,6 @@ use std::{
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use futures_util::{Stream, StreamExt};
@@ -74,7 +73,8 @@ impl Feed {
         let (ledger, (sender, deliveries), stop) =
             (Ledger::new(nats.clone(), reading), mpsc::channel(), stop.child_token());
         let puller = Puller::new(nats, placement, reading, ledger.clone(), sender, trouble).await;
-        let (tended, ack_wait) = (ledger.clone(), Duration::from_nanos(placement.consumer.config.ack_wait));
+        let tended = ledger.clone();
+        let ack_wait = placement.consumer.config.shortest_ack_wait();
         Self {
             nats: nats.clone(),
             ledger,

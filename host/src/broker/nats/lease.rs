@@ -12,6 +12,7 @@ use super::{
     api::{self, Api, ApiError, absent_if, code},
     link::{LinkError, PATIENCE},
     outbox::Backoff,
+    read::{Size, Which},
 };
 
 /// How long the server keeps a lease.
@@ -73,7 +74,8 @@ impl Lease {
         // A renewal may have been cut short, and only this host can have written while the lease is trusted.
         let stream = self.nats.names.leases_stream();
         if let Ok(Ok(Some(latest))) =
-            timeout_at(self.trusted_until, self.nats.api.last_message(&stream, &self.subject)).await
+            timeout_at(self.trusted_until, self.nats.api.message(&stream, Which::Last(&self.subject), Size::Small))
+                .await
         {
             self.revision = latest.sequence;
         }

@@ -6,7 +6,8 @@ use sandpost_core::{manifest::Manifest, route::Subscription, subject::Pattern};
 
 use super::{
     Nats, PlaceError, Placement,
-    api::{ConsumerInfo, StreamInfo},
+    info::{ConsumerInfo, StreamInfo},
+    read::{Size, Which},
 };
 
 fn captures(stream: &StreamInfo, subject: &Pattern) -> bool {
@@ -37,8 +38,10 @@ impl Nats {
     /// Stops the host's own stream from answering a core route's requests.
     pub async fn uncapture(&self, subject: &Pattern, manifest: &Manifest) -> Result<(), PlaceError> {
         if self.directory.named(&self.names.events_stream()).is_some_and(|own| captures(&own, subject)) {
-            self.release_subjects(manifest, |consumer| !consumer.filter().overlaps(subject) || self.is_net(consumer))
-                .await?;
+            self.release_subjects(manifest, |consumer| {
+                !consumer.filter().overlaps(subject) || self.is_catch_all(consumer)
+            })
+            .await?;
         }
         Ok(())
     }
@@ -89,8 +92,11 @@ impl Nats {
         until: u64,
     ) -> Result<Placement, PlaceError> {
         // The floor stops at the last event acknowledged, which may be well short of `until` on a shared stream.
-        let next = self.api.next_message(&old.stream_name, old.filter().as_str(), old.first_owed()).await?;
-        let drained = old.owed() == 0 || next.is_none_or(|next| next.sequence > until);
+        let filter = old.filter();
+        let next = async || {
+            self.api.message(&old.stream_name, Which::Next(filter.as_str(), old.first_owed()), Size::Any).await
+        };
+        let drained = old.owed() == 0 || next().await?.is_none_or(|next| next.sequence > until);
         Ok(Placement { until: Some(until), drained, ..Placement::new(stream, old) })
     }
 }

@@ -9,10 +9,9 @@ use std::{
 
 use async_nats::Subject;
 use bytes::Bytes;
-use sandpost_core::event::Post;
 use tokio::sync::{Notify, Semaphore};
 
-use super::{Nats, Reading, api::ConsumerInfo, link::LinkError, wire::Stamp};
+use super::{Nats, Reading, wire::Stamp};
 use crate::clock::Clock;
 
 /// Deliveries that are being worked on, which leaves out those that only wait for a batch.
@@ -189,16 +188,6 @@ impl Ledger {
 
     fn count_bytes(&self, added: usize, removed: usize) {
         [&self.bytes, &*self.nats.held_bytes].iter().for_each(|count| count.update(|bytes| bytes + added - removed));
-    }
-}
-
-impl Nats {
-    /// Waits until the consumer has worked through the acknowledgements sent so far: it answers this one after them.
-    pub(super) async fn confirm_acknowledgements(&self, consumer: &ConsumerInfo) -> Result<(), LinkError> {
-        // A sequence that no message has. The server would not answer for 0.
-        let nothing =
-            Post { subject: consumer.acknowledgement_subject(1 << 62, 0), headers: Vec::new(), payload: "+WPI".into() };
-        self.link.ask(nothing, Duration::from_secs(2)).await.map(drop)
     }
 }
 

@@ -16,10 +16,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Settings, SettingsError,
+    acks::LONG_FORM_PROBE,
     answers::{Answers, Awaited, SubjectHashes, Wants},
     wire,
 };
-use crate::observe::repeats;
+use crate::observe::{hindrances::Hindrance, repeats};
 
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -58,6 +59,10 @@ struct LinkState {
     denials: Mutex<Denials>,
     /// Rises whenever the connection is lost or made.
     changes: watch::Sender<u64>,
+    /// Why the server last refused a subscription, or ended one.
+    subscription_refusals: watch::Sender<String>,
+    /// Why it cannot connect again.
+    outage: Mutex<Hindrance>,
 }
 
 #[derive(Default)]
@@ -78,10 +83,11 @@ pub struct Mark {
 
 impl Link {
     pub async fn connect(settings: &Settings, name: &str, speaks: bool) -> Arc<Self> {
+        let mut hindrance = Hindrance::default();
         loop {
             match Self::try_connect(settings, name, speaks).await {
                 Ok(link) => return link,
-                Err(error) => repeats::warn("waiting for the server", error),
+                Err(error) => hindrance.set(None, format_args!("waiting for the server: {error}")),
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
@@ -91,14 +97,11 @@ impl Link {
     pub async fn try_connect(settings: &Settings, name: &str, speaks: bool) -> Result<Arc<Self>, SettingsError> {
         let state = Arc::new(LinkState::default());
         let (for_events, name) = (state.clone(), format!("sandpost {name}"));
-        let options = settings.options()?.name(&name).event_callback(move |event| {
+        let options = settings.options().name(&name).event_callback(move |event| {
             for_events.note(event, &name, speaks);
             ready(())
         });
-        let client = options
-            .connect(&settings.servers[..])
-            .await
-            .map_err(|error| SettingsError::Connect(settings.describe(), error))?;
+        let client = options.connect(&settings.servers[..]).await.map_err(|error| settings.explain(error))?;
         let inbox = client.new_inbox() + ".";
         let answers = subscribe(&client, format!("{inbox}*"), None).await;
         let _reader =
@@ -116,6 +119,11 @@ impl Link {
 
     pub fn changes(&self) -> watch::Receiver<u64> {
         self.state.changes.subscribe()
+    }
+
+    /// A subscription that the server refuses is merely silent, and the server does not always say which it was.
+    pub fn subscription_refusals(&self) -> watch::Receiver<String> {
+        self.state.subscription_refusals.subscribe()
     }
 
     /// The client would queue a publish through an outage, and each retry behind it.
@@ -249,6 +257,7 @@ impl LinkState {
                 if speaks && *self.changes.borrow() > 0 {
                     tracing::info!("connected to the server again");
                 }
+                self.outage.lock().clear();
                 self.changes.send_modify(|count| *count += 1);
             }
             Event::Disconnected => {
@@ -264,10 +273,19 @@ impl LinkState {
                 self.changes.send_modify(|count| *count += 1);
             }
             Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions Violation") => {
-                self.note_denial(&text)
+                self.note_denial(&text);
+                if text.contains("for Subscription") {
+                    self.subscription_refusals.send_replace(text);
+                }
+            }
+            Event::ServerError(ServerError::Other(text)) if text.to_lowercase().contains("maximum subscriptions") => {
+                repeats::warn("the server reports", &text);
+                self.subscription_refusals.send_replace(text);
             }
             Event::ServerError(error) => repeats::warn("the server reports", error),
-            Event::ClientError(error) if speaks => repeats::warn("waiting for the server", error),
+            Event::ClientError(error) if speaks => {
+                self.outage.lock().set(None, format_args!("waiting for the server: {error}"));
+            }
             _ => {}
         }
     }
@@ -284,7 +302,8 @@ impl LinkState {
             return;
         };
         self.answers.deny(&subject);
-        if text.contains("for Publish") && (!subject.starts_with('$') || subject.starts_with("$JS.ACK.")) {
+        let is_ack = subject.starts_with("$JS.ACK.") && !subject.starts_with(LONG_FORM_PROBE);
+        if text.contains("for Publish") && (is_ack || !subject.starts_with('$')) {
             denials.of_work = Some(Instant::now());
         }
         denials.count += 1;

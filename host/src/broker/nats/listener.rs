@@ -1,10 +1,11 @@
 //! A core route's queue subscription.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
 use sandpost_core::{event::Post, subject::Pattern};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     link::{self, Link, LinkError},
     wire,
 };
-use crate::clock::Clock;
+use crate::{clock::Clock, observe::hindrances::Hindrance};
 
 pub struct Heard {
     /// It keeps the connection's read buffer alive until [`Self::unpin`].
@@ -38,6 +39,8 @@ impl Heard {
 pub struct Listener {
     link: Arc<Link>,
     subscriber: Subscriber,
+    refusals: watch::Receiver<String>,
+    group: String,
     filter: Filter,
 }
 
@@ -51,29 +54,89 @@ impl Nats {
     pub async fn listen(&self, subject: &Pattern, group: &str) -> Result<Listener, LinkError> {
         // A message that cannot be parsed takes with it all that is behind it on its connection.
         let link = self.open_link(group).await;
-        let mark = link.mark();
-        let subscriber = link::subscribe(&link.client, subject.to_string(), Some(group.to_owned())).await;
-        link.round_trip().await?;
-        link.verify(subject.as_str(), mark)?;
+        let refusals = link.subscription_refusals();
+        let subscriber = subscribe(&link, subject, group).await?;
         let filter = Filter { subject: subject.clone(), inbox_prefix: format!("{}.", self.settings.inbox_prefix) };
-        Ok(Listener { link, subscriber, filter })
+        Ok(Listener { link, subscriber, refusals, group: group.to_owned(), filter })
     }
+
+    /// Calls `count` with the number of times that the listener's connection has been dropped, when it is back, and
+    /// with whether the host's main connection lasted meanwhile. If so, the route's own events were the cause.
+    pub fn watch_drops<F: Fn(u64, bool)>(&self, listener: &Listener, count: F) -> impl Future<Output = ()> + use<F> {
+        let link = listener.link.clone();
+        let main = self.link.clone();
+        let mut changes = link.changes();
+        let mut main_changes = main.changes();
+        let mut counted = link.connects();
+        let mut main_connects = main.connects();
+        async move {
+            loop {
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = main_changes.changed() => {}
+                }
+                link.connected().await;
+                let drops = link.connects() - counted;
+                counted += drops;
+                if drops > 0 {
+                    count(drops, main.round_trip().await.is_ok() && main.connects() == main_connects);
+                }
+                main_connects = main.connects();
+            }
+        }
+    }
+}
+
+async fn subscribe(link: &Link, subject: &Pattern, group: &str) -> Result<Subscriber, LinkError> {
+    let mark = link.mark();
+    let refusals = link.subscription_refusals();
+    let subscriber = link::subscribe(&link.client, subject.to_string(), Some(group.to_owned())).await;
+    link.round_trip().await?;
+    link.verify(subject.as_str(), mark)?;
+    if refusals.has_changed().unwrap_or(false) {
+        return Err(LinkError::Unsendable(refusals.borrow().clone()));
+    }
+    Ok(subscriber)
 }
 
 impl Listener {
     /// Passes on every message until `stop`, and then those that had arrived by the time it unsubscribed.
     pub async fn run(self, stop: CancellationToken, clock: Clock, mut hear: impl FnMut(Heard)) {
-        let Self { link, mut subscriber, filter } = self;
+        let Self { link, mut subscriber, mut refusals, group, filter } = self;
         let now = || Arrived { at_ms: clock.now_ms(), position: link.bytes_read() };
-        while let Some(Some(first)) = stop.run_until_cancelled(subscriber.next()).await {
-            // Those that have arrived together share one reading of the clock.
-            let arrived = now();
-            filter.pass_on(first, arrived, &mut hear);
-            link::arrived(&mut subscriber).for_each(|message| filter.pass_on(message, arrived, &mut hear));
-        }
+        let listen = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(first) = subscriber.next() => {
+                        // Those that have arrived together share one reading of the clock.
+                        let arrived = now();
+                        filter.pass_on(first, arrived, &mut hear);
+                        link::arrived(&mut subscriber).for_each(|message| filter.pass_on(message, arrived, &mut hear));
+                    }
+                    _ = refusals.changed() => {
+                        subscriber = Box::pin(subscribe_again(&link, &filter.subject, &group)).await;
+                        refusals.mark_unchanged();
+                    }
+                }
+            }
+        };
+        stop.run_until_cancelled(listen).await;
         for message in link.unsubscribe(&mut subscriber).await {
             filter.pass_on(message, now(), &mut hear);
         }
+    }
+}
+
+/// The server ends a subscription when the user loses the right to it, and does not bring it back with the right.
+async fn subscribe_again(link: &Link, subject: &Pattern, group: &str) -> Subscriber {
+    let mut hindrance = Hindrance::default();
+    loop {
+        match subscribe(link, subject, group).await {
+            Ok(subscriber) => return subscriber,
+            Err(error) => hindrance.set(Some(group), format_args!("cannot subscribe: {error}")),
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -1,25 +1,36 @@
 //! NATS and JetStream. The only code that names async-nats.
 
+mod acks;
 mod answers;
 mod api;
 mod barrier;
 mod batch;
+mod buckets;
+mod capture;
 mod depths;
+mod destination;
 mod directory;
 mod errands;
 mod failed;
 mod feed;
+mod flaws;
+mod info;
+mod input;
 mod lease;
 mod leaving;
 mod ledger;
 mod link;
 mod listener;
+mod login;
+mod obstacle;
 mod order;
 mod outbox;
 mod phantoms;
 mod placement;
 mod provision;
+mod pull;
 mod puller;
+mod read;
 mod records;
 mod rescue;
 mod scan;
@@ -27,7 +38,9 @@ mod services;
 mod settings;
 mod shelf;
 mod streams;
+mod successor;
 mod tally;
+mod twins;
 mod unused;
 mod wire;
 
@@ -37,7 +50,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use sandpost_core::names::Names;
+use sandpost_core::{manifest::Manifest, names::Names};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -77,6 +90,8 @@ pub struct Shared {
     held_bytes: Rc<Cell<usize>>,
     /// Keeps this host from racing itself when it changes something on the server.
     changing: Mutex<()>,
+    /// Whether a joined JetStream domain has a deployment of the same name.
+    has_twin: Cell<bool>,
     _tasks: [AbortOnDropHandle<()>; 3],
 }
 
@@ -101,26 +116,28 @@ impl Nats {
     }
 
     async fn over(link: Arc<Link>, names: Names, settings: Settings) -> Self {
-        let api = Api::new(link.clone(), settings.domain.as_deref());
-        let (directory, barrier) = (Rc::new(Directory::default()), Rc::new(Barrier::default()));
+        let settings = Arc::new(settings);
+        let api = Api::new(link.clone(), settings.clone(), &names.0);
+        let directory = Rc::new(Directory::new(names.events_stream()));
+        let barrier = Rc::new(Barrier::default());
         let (advisories, swept) = (directory::subscribe(&link).await, link.clone());
         let _tasks = [
             crate::own_task(directory.clone().keep_current(api.clone(), advisories)),
             crate::own_task(barrier.clone().serve(link.clone())),
             crate::own_task(async move { swept.time_out_streams().await }),
         ];
-        let (settings, (pulls, others, held_bytes, changing)) = (Arc::new(settings), Default::default());
         Self(Rc::new(Shared {
             names,
             settings,
             link,
-            pulls,
-            others,
+            pulls: OnceCell::new(),
+            others: RefCell::default(),
             api,
             directory,
             barrier,
-            held_bytes,
-            changing,
+            held_bytes: Rc::default(),
+            changing: Mutex::default(),
+            has_twin: Cell::new(false),
             _tasks,
         }))
     }
@@ -146,9 +163,20 @@ impl Nats {
         }
     }
 
-    /// A stream that has been down since the host started, if outputs wait because it might capture them.
-    pub fn awaited_stream(&self) -> Option<String> {
-        self.directory.unseen.borrow().clone().filter(|_| self.directory.is_unseen_awaited.get())
+    /// Tells which subjects must never be posted to unconfirmed.
+    pub fn set_manifest(&self, manifest: &Manifest) {
+        self.directory.set_manifest(manifest);
+    }
+
+    /// Stops waiting for the streams that have gone while this host was running.
+    pub async fn accept_lost_streams(&self) {
+        // One that has only just gone counts too. If the server cannot be asked, those that are known still do.
+        if self.link.is_connected() {
+            let _ = self.refresh().await;
+        }
+        for lost in self.directory.forget_lost_subjects() {
+            tracing::info!("accepted that stream `{}` no longer captures `{}`", lost.stream, lost.subject);
+        }
     }
 
     /// Whether the server has lately refused one of the host's posts or acknowledgements.

@@ -1,6 +1,6 @@
 //! Notices when an ordered route's deliveries have a gap, and gets back the missing ones before any later is passed on.
 
-use super::{Delivery, api::ConsumerInfo, outbox::Backoff, puller::Puller, wire::Stamp};
+use super::{Delivery, info::ConsumerInfo, outbox::Backoff, puller::Puller, wire::Stamp};
 
 /// Older deliveries than this many sequences back are left to the ack wait.
 const MOST_NAKS: u64 = 100_000;

@@ -1,4 +1,4 @@
-//! Settles deliveries whose messages are gone.
+//! On a 2.9 server, settles deliveries whose messages are gone.
 //!
 //! A server that is killed can remember deleting a message and forget that it was acknowledged, and a stream's limits
 //! can remove one that is being worked on. 2.9 then counts it as pending for ever, and pauses the consumer each time
@@ -11,8 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ApiError, Placement,
-    api::{Api, ConsumerInfo},
+    api::Api,
+    info::ConsumerInfo,
     ledger::Ledger,
+    read::{Size, Which},
 };
 
 /// How far back from the latest delivery they are looked for.
@@ -32,7 +34,8 @@ impl Phantoms {
 
     /// Begins a search if one is needed. It reads each message that is waiting, so pulling goes on beside it.
     pub fn look(&mut self, ledger: &Rc<Ledger>, placement: &Placement) {
-        if self.search.as_ref().is_some_and(|search| !search.is_finished()) || self.ruled_out.replace(true) {
+        let is_searching = self.search.as_ref().is_some_and(|search| !search.is_finished());
+        if !placement.is_before_2_10 || is_searching || self.ruled_out.replace(true) {
             return;
         }
         let (ledger, consumer, ruled_out) = (ledger.clone(), placement.consumer.clone(), self.ruled_out.clone());
@@ -72,7 +75,7 @@ async fn settle(ledger: &Ledger, consumer: &ConsumerInfo) -> Result<bool, ApiErr
 
 /// A store that is closing also says that it has no such message, so that is believed only of one that goes on.
 async fn next_sequence(api: &Api, stream: &str, from: u64) -> Result<Option<u64>, ApiError> {
-    let next = async || Ok(api.next_message(stream, ">", from).await?.map(|next| next.sequence));
+    let next = async || Ok(api.message(stream, Which::Next(">", from), Size::Any).await?.map(|next| next.sequence));
     match next().await? {
         None => api.stream(stream).await.and(next().await),
         found => Ok(found),

@@ -1,13 +1,12 @@
 //! Keeps a route's place: finds or creates its consumer, and moves it when the route's subject changes.
 //!
-//! A consumer's filter is never edited. To move, a second consumer, `<consumer>-next`, holds the new place while the
+//! A consumer's filter is never edited. To move, a second consumer, `<consumer>~next`, keeps the new place while the
 //! old one is drained up to that point; then the old one is replaced. Each step can be repeated after a crash.
 
 use std::{rc::Rc, time::Duration};
 
 use sandpost_core::{
-    event::Post,
-    names::Queue,
+    names::{Queue, SUCCESSOR},
     route::{Start, Subscription},
     subject::Pattern,
 };
@@ -15,16 +14,16 @@ use serde_json::json;
 
 use super::{
     Nats, PlaceError,
-    api::{ApiError, ConsumerConfig, ConsumerInfo, StreamInfo},
-    link::PATIENCE,
+    api::ApiError,
+    flaws,
+    info::{ConsumerConfig, ConsumerInfo, StreamInfo},
+    read::{Size, Which},
 };
 
 /// The name of the consumer of delayed messages.
 pub const DELAYS: &str = "delay";
 /// Before a route's consumer, this names the consumer of its retries.
 pub const RETRIES: &str = "retry-";
-/// After a route's consumer, this names the one that holds its next place.
-pub const HOLDER: &str = "-next";
 
 /// How long a dead host's events wait. A live host keeps its own alive for as long as it needs.
 const ACK_WAIT: Duration = Duration::from_secs(10);
@@ -44,24 +43,26 @@ pub enum Intent<'a> {
 pub struct Placement {
     pub(super) consumer: ConsumerInfo,
     pub(super) stream_created: String,
+    pub(super) is_before_2_10: bool,
     /// No event below this sequence is owed.
     pub(super) first_owed: u64,
     /// Set if it is being left: it is read up to this sequence, and then [`Nats::finish_move`] replaces it.
     pub until: Option<u64>,
     pub(super) drained: bool,
     /// The stream and name of the consumer that holds the next place, if finding this one has just made it.
-    pub(super) new_holder: Option<(String, String)>,
+    pub(super) new_successor: Option<(String, String)>,
 }
 
 impl Placement {
     pub(super) fn new(stream: &StreamInfo, consumer: ConsumerInfo) -> Self {
         Self {
             stream_created: stream.created.clone(),
+            is_before_2_10: stream.is_before_2_10(),
             first_owed: consumer.first_owed(),
             consumer,
             until: None,
             drained: false,
-            new_holder: None,
+            new_successor: None,
         }
     }
 
@@ -81,6 +82,11 @@ impl Placement {
         self.drained
     }
 
+    /// Whether someone has paused the consumer on the server.
+    pub fn is_paused(&self) -> bool {
+        self.consumer.paused
+    }
+
     /// Whether some host is waiting for its events.
     pub fn is_being_read(&self) -> bool {
         self.consumer.num_waiting > 0
@@ -96,14 +102,6 @@ impl Placement {
     }
 }
 
-fn holder_name(subscription: &Subscription) -> String {
-    format!("{}{HOLDER}", subscription.consumer)
-}
-
-fn is_work_queue(stream: &StreamInfo) -> bool {
-    stream.config.retention == "workqueue"
-}
-
 impl Nats {
     /// Finds what a durable route should read now. Only [`Intent::Check`] returns none.
     pub async fn place(
@@ -111,47 +109,45 @@ impl Nats {
         subscription: &Subscription,
         intent: Intent<'_>,
     ) -> Result<Option<Placement>, PlaceError> {
+        self.refuse_old_cluster("durable routes")?;
+        self.refuse_twin()?;
         match (self.find_stream(subscription)?, intent) {
             (Some(stream), _) => self.place_on(stream, subscription, intent, None).await,
             (None, Intent::Check) => Ok(None),
             (None, _) => {
-                let net = self.capture(&subscription.route.subject).await?;
-                let stream = self
-                    .find_stream(subscription)?
-                    .ok_or_else(|| PlaceError::Waits("another host is editing the stream".into()))?;
-                let placement = self.place_on(stream, subscription, intent, Some(net.delivered.stream_seq)).await?;
-                self.api.delete_consumer(&net.stream_name, &net.name).await?;
-                Ok(placement)
+                let place = async |own, captured_after| self.place_on(own, subscription, intent, captured_after).await;
+                self.capture(&[subscription], place).await
             }
         }
     }
 
-    async fn place_on(
+    pub(super) async fn place_on(
         &self,
         stream: Rc<StreamInfo>,
         subscription: &Subscription,
         intent: Intent<'_>,
         captured_after: Option<u64>,
     ) -> Result<Option<Placement>, PlaceError> {
+        self.check_audible(&stream, subscription).await?;
         let consumer = self.api.consumer(&stream.config.name, &subscription.consumer).await?;
-        let holder = self.own_consumer(&stream, &holder_name(subscription)).await?;
-        let holder = match (holder, intent) {
-            (Some(holder), _) if holder.filter() == subscription.route.subject => Some(holder),
-            (Some(holder), Intent::Keep(_)) => return Err(changed_by_another(&holder)),
+        let successor = self.successor(&stream, &subscription.consumer).await?;
+        let successor = match (successor, intent) {
+            (Some(successor), _) if successor.filter() == subscription.route.subject => Some(successor),
+            (Some(successor), Intent::Keep(_)) => return Err(changed_by_another(&successor)),
             (Some(abandoned), Intent::Take) if consumer.is_some() => {
                 self.api.delete_consumer(&abandoned.stream_name, &abandoned.name).await?;
                 None
             }
-            (Some(holder), _) if consumer.is_none() => {
+            (Some(successor), _) if consumer.is_none() => {
                 let why = format!(
                     "a change of subject to `{}` is half done; let a host with that subject finish it first",
-                    holder.filter()
+                    successor.filter()
                 );
                 return Err(PlaceError::Refused(why));
             }
             _ => None,
         };
-        let found = Found { nats: self, subscription, stream, holder, intent, captured_after };
+        let found = Found { nats: self, subscription, stream, successor, intent, captured_after };
         let mut placement = match consumer {
             Some(consumer) if reads(&consumer, &found.stream, &subscription.route.subject) => {
                 found.keep(consumer).await?
@@ -167,19 +163,6 @@ impl Nats {
         Ok(placement)
     }
 
-    /// Fails if this user may not pull from the consumer or acknowledge to it, of which pulling would give no sign.
-    pub async fn check_permissions(&self, placement: &Placement) -> Result<(), PlaceError> {
-        let ConsumerInfo { stream_name, name, .. } = &placement.consumer;
-        // The server answers that this pull is malformed, and delivers nothing.
-        let pull = Post {
-            subject: self.api.subject(&format!("CONSUMER.MSG.NEXT.{stream_name}.{name}")),
-            headers: Vec::new(),
-            payload: "{".into(),
-        };
-        self.link.ask(pull, PATIENCE).await.map_err(ApiError::from)?;
-        Ok(self.confirm_acknowledgements(&placement.consumer).await.map_err(ApiError::from)?)
-    }
-
     pub async fn place_retries(&self, consumer: &str) -> Result<Placement, PlaceError> {
         self.place_work(&format!("{RETRIES}{consumer}"), self.names.queue_subject(Queue::Retry { consumer })).await
     }
@@ -191,13 +174,12 @@ impl Nats {
     /// Finds or creates a consumer on the work stream.
     async fn place_work(&self, name: &str, subject: String) -> Result<Placement, PlaceError> {
         let work = self.names.work_stream();
-        self.provide_stores().await?;
+        self.refuse_twin()?;
+        let stream = self.provide_stores().await?;
         let consumer = match self.api.consumer(&work, name).await? {
             Some(consumer) => consumer,
-            None => self.create_consumer(&work, name, &Pattern::trusted(subject), None).await?,
+            None => self.create_consumer(&work, name, &Pattern::trusted(subject), None, self.signature()).await?,
         };
-        let stream =
-            self.directory.named(&work).ok_or_else(|| PlaceError::Waits(format!("there is no stream `{work}`")))?;
         Ok(Placement::new(&stream, consumer))
     }
 
@@ -213,17 +195,18 @@ impl Nats {
         Ok(self.api.stream(&stream.config.name).await?.map_or(0, |stream| stream.state.last_seq))
     }
 
-    async fn create_consumer(
+    pub(super) async fn create_consumer(
         &self,
         stream: &str,
         name: &str,
         filter: &Pattern,
         from: Option<u64>,
+        description: String,
     ) -> Result<ConsumerInfo, PlaceError> {
         self.require_provisioning(format_args!("stream `{stream}` has no consumer `{name}` for `{filter}`"))?;
         // With a limit on deliveries the server would abandon events, and with one on those pending, stall behind retries.
         let mut config = json!({
-            "durable_name": name, "description": self.signature(), "filter_subject": filter.as_str(), "deliver_policy": "all",
+            "durable_name": name, "description": description, "filter_subject": filter.as_str(), "deliver_policy": "all",
             "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64, "max_deliver": -1, "max_ack_pending": -1,
         });
         if let Some(sequence) = from {
@@ -238,8 +221,8 @@ struct Found<'a> {
     nats: &'a Nats,
     subscription: &'a Subscription,
     stream: Rc<StreamInfo>,
-    /// It holds the place for the route's present subject.
-    holder: Option<ConsumerInfo>,
+    /// It keeps the events of the route's present subject.
+    successor: Option<ConsumerInfo>,
     intent: Intent<'a>,
     /// If the stream has only just begun to capture the subject, its last sequence before that.
     captured_after: Option<u64>,
@@ -247,21 +230,16 @@ struct Found<'a> {
 
 impl Found<'_> {
     async fn keep(self, consumer: ConsumerInfo) -> Result<Option<Placement>, PlaceError> {
-        if let Some(flaw) = flaw(&consumer) {
-            return Err(PlaceError::Refused(format!(
-                "consumer `{}` {flaw}; change it, or name another in `consumer`",
-                consumer.name
-            )));
-        }
-        if let (Some(holder), Intent::Take | Intent::Keep(_)) = (&self.holder, self.intent) {
-            self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+        self.nats.check_consumer(&consumer, &self.stream, self.subscription)?;
+        if let (Some(successor), Intent::Take | Intent::Keep(_)) = (&self.successor, self.intent) {
+            self.nats.api.delete_consumer(&successor.stream_name, &successor.name).await?;
         }
         Ok(Some(Placement::new(&self.stream, consumer)))
     }
 
     async fn move_within_stream(self, old: ConsumerInfo) -> Result<Option<Placement>, PlaceError> {
         let (subject, filter, name) = (&self.subscription.route.subject, old.filter(), &old.name);
-        if self.holder.is_none() && matches!(self.intent, Intent::Keep(_)) {
+        if self.successor.is_none() && matches!(self.intent, Intent::Keep(_)) {
             return Err(changed_by_another(&old));
         }
         if old.config.description != self.nats.signature() {
@@ -270,7 +248,8 @@ impl Found<'_> {
             );
             return Err(PlaceError::Refused(why));
         }
-        if is_work_queue(&self.stream) && old.owed() > 0 && !subject.covers(&filter) {
+        flaws::check_consumer_limits(&self.stream)?;
+        if self.stream.is_work_queue() && old.owed() > 0 && !subject.covers(&filter) {
             let why = format!(
                 "{} events on `{filter}` are still owed, and a work queue would strand them; let them drain before changing `subject`",
                 old.owed()
@@ -280,42 +259,43 @@ impl Found<'_> {
         if matches!(self.intent, Intent::Check) {
             return Ok(None);
         }
-        if is_work_queue(&self.stream) {
+        if self.stream.is_work_queue() {
             // It holds exactly what is owed, and allows no second consumer of the same events.
             self.nats.require_provisioning(format_args!("consumer `{name}` reads `{filter}`"))?;
             self.nats.delete_unless_replaced(&old).await?;
             return self.create_from(None).await;
         }
-        let from = match (&self.holder, self.captured_after) {
-            (Some(holder), _) => holder.config.opt_start_seq,
-            (None, Some(last)) => self.hold(Some(last + 1)).await?.config.opt_start_seq,
+        let from = match (&self.successor, self.captured_after) {
+            (Some(successor), _) => successor.config.opt_start_seq,
+            (None, Some(last)) => self.begin_move(Some(last + 1)).await?.config.opt_start_seq,
             (None, None) => {
-                self.hold(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq
+                self.begin_move(Some(self.nats.last_sequence(&self.stream).await? + 1)).await?.config.opt_start_seq
             }
         };
-        Ok(Some(self.noting_holder(self.nats.leaving(&self.stream, old, from.saturating_sub(1)).await?)))
+        Ok(Some(self.noting_successor(self.nats.leaving(&self.stream, old, from.saturating_sub(1)).await?)))
     }
 
     async fn create(self) -> Result<Option<Placement>, PlaceError> {
+        flaws::check_consumer_limits(&self.stream)?;
         if matches!(self.intent, Intent::Check) {
             return Ok(None);
         }
         let mut elsewhere = self.nats.directory.streams();
         elsewhere.retain(|other| other.config.name != self.stream.config.name && other.state.consumer_count > 0);
         let last = if let Intent::Keep(last) = self.intent { last } else { None };
-        match (self.nats.predecessor(self.subscription, elsewhere, last).await?, &self.holder, self.intent) {
+        match (self.nats.predecessor(self.subscription, elsewhere, last).await?, &self.successor, self.intent) {
             (Some(old), Some(_), _) => Ok(Some(old)),
             (Some(other), None, Intent::Keep(Some(_))) => Err(changed_by_another(&other.consumer)),
             (Some(old), None, _) => {
-                self.hold(self.starting_point().await?).await.map(|_| Some(self.noting_holder(old)))
+                self.begin_move(self.starting_point().await?).await.map(|_| Some(self.noting_successor(old)))
             }
-            (None, Some(holder), _) => {
+            (None, Some(successor), _) => {
                 // A work queue allows only one of them, and loses nothing in between.
-                if is_work_queue(&self.stream) {
-                    self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+                if self.stream.is_work_queue() {
+                    self.nats.api.delete_consumer(&successor.stream_name, &successor.name).await?;
                 }
-                let placement = self.create_from(Some(holder.config.opt_start_seq).filter(|from| *from > 0)).await?;
-                self.nats.api.delete_consumer(&holder.stream_name, &holder.name).await?;
+                let placement = self.create_from(Some(successor.config.opt_start_seq).filter(|from| *from > 0)).await?;
+                self.nats.api.delete_consumer(&successor.stream_name, &successor.name).await?;
                 Ok(placement)
             }
             (None, None, _) => self.create_from(self.starting_point().await?).await,
@@ -325,50 +305,51 @@ impl Found<'_> {
     /// The sequence that a new consumer begins at, or none for the beginning.
     async fn starting_point(&self) -> Result<Option<u64>, PlaceError> {
         let (stream, subject) = (&self.stream.config.name, &self.subscription.route.subject);
-        if is_work_queue(&self.stream) {
+        if self.stream.is_work_queue() {
             return Ok(None);
         }
         // Asked afresh: the stream may have been replaced since it was listed.
-        let (created, last) =
-            self.nats.api.stream(stream).await?.map(|now| (now.created, now.state.last_seq)).unwrap_or_default();
+        let created_and_last = async || {
+            let now = self.nats.api.stream(stream).await?;
+            Ok::<_, ApiError>(now.map(|now| (now.created, now.state.last_seq)).unwrap_or_default())
+        };
         if let Intent::Keep(Some(before)) = self.intent
             && before.until.is_none()
         {
+            let (created, last) = created_and_last().await?;
             let same_stream =
                 before.stream() == stream && before.stream_created == created && before.first_owed <= last + 1;
             tracing::warn!(route = %self.subscription.route.path, "its consumer is gone, so it is being made again");
             return Ok(same_stream.then_some(before.first_owed));
         }
+        let first = Which::Next(subject.as_str(), 1);
         match self.subscription.start {
             Some(Start::All) => Ok(None),
-            Some(Start::New) => Ok(Some(last + 1)),
-            None if *stream == self.nats.names.events_stream()
-                && self.stream.config.description == self.nats.signature() =>
-            {
-                Ok(None)
-            }
-            None if self.nats.api.next_message(stream, subject.as_str(), 1).await?.is_none() => Ok(None),
+            Some(Start::New) => Ok(Some(created_and_last().await?.1 + 1)),
+            None if self.nats.is_own_events_stream(&self.stream) => Ok(None),
+            None if self.nats.api.message(stream, first, Size::Any).await?.is_none() => Ok(None),
             None => Err(PlaceError::Waits(format!(
                 "stream `{stream}` holds earlier events on `{subject}`; set `start = \"all\"` to handle them or `start = \"new\"` to skip them"
             ))),
         }
     }
 
-    fn noting_holder(&self, old: Placement) -> Placement {
-        let new_holder =
-            self.holder.is_none().then(|| (self.stream.config.name.clone(), holder_name(self.subscription)));
-        Placement { new_holder, ..old }
+    fn noting_successor(&self, old: Placement) -> Placement {
+        let name = format!("{}{SUCCESSOR}", self.subscription.consumer);
+        let new_successor = self.successor.is_none().then(|| (self.stream.config.name.clone(), name));
+        Placement { new_successor, ..old }
     }
 
-    async fn hold(&self, from: Option<u64>) -> Result<ConsumerInfo, PlaceError> {
-        let (name, route) = (holder_name(self.subscription), &self.subscription.route);
+    async fn begin_move(&self, from: Option<u64>) -> Result<ConsumerInfo, PlaceError> {
+        let route = &self.subscription.route;
         tracing::info!(route = %route.path, "its subject is now `{}`; events on the old one are finished first", route.subject);
-        self.nats.create_consumer(&self.stream.config.name, &name, &route.subject, from).await
+        self.nats.create_successor(&self.stream.config.name, self.subscription, from).await
     }
 
     async fn create_from(&self, from: Option<u64>) -> Result<Option<Placement>, PlaceError> {
         let Subscription { consumer, route, .. } = self.subscription;
-        let consumer = self.nats.create_consumer(&self.stream.config.name, consumer, &route.subject, from).await?;
+        let stream = &self.stream.config.name;
+        let consumer = self.nats.create_consumer(stream, consumer, &route.subject, from, self.nats.signature()).await?;
         Ok(Some(Placement::new(&self.stream, consumer)))
     }
 }
@@ -378,18 +359,6 @@ fn reads(consumer: &ConsumerInfo, stream: &StreamInfo, subject: &Pattern) -> boo
     let unfiltered_is_the_same = !subjects.is_empty() && subjects.iter().all(|theirs| subject.covers(theirs));
     consumer.filter() == *subject
         || (consumer.config.filter_subject.is_empty() && consumer.filter().as_str() == ">" && unfiltered_is_the_same)
-}
-
-/// What would keep an existing consumer from giving the durable guarantee.
-fn flaw(consumer: &ConsumerInfo) -> Option<&'static str> {
-    let config = &consumer.config;
-    let flaws = [
-        (!config.deliver_subject.is_empty(), "is a push consumer, and a route needs a pull consumer"),
-        (config.ack_policy != "explicit", "does not use explicit acknowledgements"),
-        (config.max_deliver > 0, "has a `max_deliver`, past which the server would abandon events"),
-        (config.headers_only, "delivers no payloads"),
-    ];
-    flaws.into_iter().find_map(|(found, flaw)| found.then_some(flaw))
 }
 
 fn changed_by_another(consumer: &ConsumerInfo) -> PlaceError {

@@ -10,19 +10,23 @@ use std::{
 use async_nats::{Message, Subject, Subscriber};
 use futures_util::StreamExt;
 use local_channel::mpsc;
-use serde_json::json;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Delivery, Nats, Placement, Reading,
     ledger::Ledger,
-    link::{self, Link},
+    link::{self, Link, LinkError},
     order::Order,
     phantoms::Phantoms,
+    placement::RETRIES,
+    pull::{End, Pull},
     wire::{self, Stamp},
 };
-use crate::{broker::Broker, observe::repeats};
+use crate::{broker::Broker, observe::hindrances::Hindrance};
 
 /// A pull cannot be taken back, so while events flow it is kept short.
 const BUSY_PULL: Duration = Duration::from_secs(1);
@@ -39,8 +43,8 @@ const ENVELOPE_BYTES: usize = 8 << 10;
 pub enum Pulled {
     Fine,
     Disconnected,
-    /// The consumer may be gone.
-    Troubled,
+    /// The consumer may be gone. This says what was heard of it.
+    Troubled(String),
 }
 
 pub struct Puller {
@@ -63,6 +67,13 @@ pub struct Puller {
     pub highest: u64,
     pub last_disconnect: Option<Instant>,
     pub order: Order,
+    hindrance: Hindrance,
+    /// The server's refusals of subscriptions on the connection since the inbox was opened.
+    refusals: watch::Receiver<String>,
+    /// Whether an acknowledgement in the form that this server uses is known to be allowed.
+    may_ack: bool,
+    /// If not, a delivery's reply subject to try it with.
+    unchecked_ack: Option<Subject>,
 }
 
 impl Puller {
@@ -75,6 +86,7 @@ impl Puller {
         trouble: Rc<Notify>,
     ) -> Self {
         let link = nats.pulls.get_or_init(|| nats.open_link("pulls")).await.clone();
+        let refusals = link.subscription_refusals();
         let (inbox, subscriber) = open_inbox(&link).await;
         let order = if reading == Reading::EventsInOrder { Order::broken() } else { Order::Irrelevant };
         let (nats, placement, highest) = (nats.clone(), placement.clone(), placement.first_owed - 1);
@@ -96,13 +108,19 @@ impl Puller {
             highest,
             last_disconnect,
             order,
+            hindrance: Hindrance::default(),
+            refusals,
+            may_ack: false,
+            unchecked_ack: None,
         }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
         while let Some(Some((count, bytes))) = stop.run_until_cancelled(self.next_request()).await {
             let pulled = self.pull(count, bytes, &stop).await;
-            stop.run_until_cancelled(self.follow_up(pulled)).await;
+            if !stop.is_cancelled() {
+                stop.run_until_cancelled(self.follow_up(pulled)).await;
+            }
         }
         if self.ledger.keeps_returns.get() && self.link.is_connected() {
             // Otherwise the pull runs out by itself, and what it takes waits out the ack wait.
@@ -111,12 +129,14 @@ impl Puller {
         self.ledger.keeps_returns.set(false);
     }
 
-    /// Makes the server forget the open pull. 2.9 loses a redelivery to one that nobody listens to any more.
+    /// Makes the server forget the open pull.
     async fn withdraw(&mut self) {
         let last = self.link.unsubscribe(&mut self.subscriber).await;
         self.receive_late(last);
-        // To count the pulls, it drops the abandoned ones.
-        let _ = self.info().await;
+        // 2.9 loses a redelivery to a pull that nobody listens to any more, but drops those when it counts them.
+        if self.placement.is_before_2_10 {
+            let _ = self.info().await;
+        }
     }
 
     /// Waits until there is something to ask for.
@@ -143,28 +163,63 @@ impl Puller {
             self.phantoms.suspect();
         }
         match pulled {
-            // They matter only if they starve a pull.
-            Pulled::Fine if !self.busy => self.phantoms.look(&self.ledger, &self.placement),
-            Pulled::Fine => {}
+            Pulled::Fine => {
+                self.hindrance.clear();
+                self.check_acks().await;
+                // They matter only if they starve a pull.
+                if !self.busy {
+                    self.phantoms.look(&self.ledger, &self.placement);
+                }
+            }
             Pulled::Disconnected => self.rescue().await,
-            Pulled::Troubled => {
+            Pulled::Troubled(mut why) => {
+                if self.refusals.has_changed().unwrap_or(false) {
+                    why = self.refusals.borrow().clone();
+                    self.reopen_inbox().await;
+                }
+                self.hinder(format!("cannot pull from consumer `{}`: {why}", self.placement.consumer.name));
                 self.trouble.notify_one();
                 sleep(Duration::from_millis(250)).await;
             }
         }
     }
 
+    /// Pulls nothing more while this user may not acknowledge, since each event would run again and again.
+    async fn check_acks(&mut self) {
+        if let Some(subject) = self.unchecked_ack.take() {
+            while let Err(LinkError::Denied(_)) = self.nats.check_ack_subject(&subject).await {
+                // What follows the consumer's name differs from event to event.
+                let start = subject.rsplitn(6, '.').last().unwrap_or_default();
+                self.hinder(format!("the server's permissions do not allow this user to acknowledge on `{start}.>`"));
+                sleep(Duration::from_secs(1)).await;
+            }
+            self.hindrance.clear();
+            self.may_ack = true;
+        }
+        self.may_ack &= !self.nats.is_being_refused();
+    }
+
+    fn hinder(&mut self, why: String) {
+        let consumer = &self.placement.consumer;
+        let route = match self.reading {
+            Reading::Records => consumer.name.strip_prefix(RETRIES),
+            Reading::Events | Reading::EventsInOrder => Some(consumer.name.as_str()),
+        };
+        self.hindrance.set(route, why);
+    }
+
     async fn pull(&mut self, count: usize, bytes: usize, stop: &CancellationToken) -> Pulled {
         let config = &self.placement.consumer.config;
-        let at_most = |wanted: usize, limit: usize| if limit == 0 { wanted } else { wanted.min(limit) };
-        let hurried = self.busy || matches!(self.order, Order::Broken(_));
-        let expires =
-            at_most(if hurried { BUSY_PULL } else { IDLE_PULL }.as_nanos() as usize, config.max_expires as usize);
-        let (mut count, max_bytes) =
-            if self.oversized { (1, 0) } else { (at_most(count, config.max_batch), at_most(bytes, config.max_bytes)) };
+        let hurried = self.busy || self.hindrance.is_set() || matches!(self.order, Order::Broken(_));
+        let mut pull = Pull::new(config, count, bytes, if hurried { BUSY_PULL } else { IDLE_PULL });
+        if self.oversized {
+            pull.batch = 1;
+            pull.max_bytes = 0;
+        }
+        let Pull { batch: mut count, max_bytes, .. } = pull;
         let (mut changes, connects) = (self.link.changes(), self.link.connects());
-        let reply = self.request(json!({ "batch": count, "max_bytes": max_bytes, "expires": expires })).await;
-        let mut deadline = pin!(sleep(Duration::from_nanos(expires as u64) + SILENCE));
+        let reply = self.request(&pull).await;
+        let mut deadline = pin!(sleep(pull.lasts() + SILENCE));
         let (mut stopped, mut stopping, mut received) = (pin!(stop.cancelled()), false, 0);
         let was_busy = std::mem::take(&mut self.busy);
         self.oversized = false;
@@ -190,34 +245,30 @@ impl Puller {
                     let end = deadline.deadline().min(tokio::time::Instant::now() + linger);
                     deadline.as_mut().reset(end);
                 }
-                () = &mut deadline => return if self.link.connects() == connects { Pulled::Troubled } else { Pulled::Disconnected },
+                () = &mut deadline => return if self.link.connects() == connects { Pulled::Troubled("it does not answer".into()) } else { Pulled::Disconnected },
             }
         }
         Pulled::Fine
     }
 
     /// Returns the subject on which the pull's status will come.
-    async fn request(&mut self, body: serde_json::Value) -> String {
+    async fn request(&mut self, pull: &Pull) -> String {
         self.pulls += 1;
         let (consumer, reply) = (&self.placement.consumer, format!("{}.{}", self.inbox, self.pulls));
         let subject = self.nats.api.subject(&format!("CONSUMER.MSG.NEXT.{}.{}", consumer.stream_name, consumer.name));
         // A request that is lost ends in silence, which is handled.
-        let _ = self.link.client.publish_with_reply(subject, reply.clone(), body.to_string().into()).await;
+        let _ = self.link.client.publish_with_reply(subject, reply.clone(), pull.to_json().into()).await;
         reply
     }
 
     fn ended(&mut self, status: &Message, received: usize) -> Pulled {
-        match (status.status.map(|code| code.as_u16()), status.description.as_deref().unwrap_or_default()) {
-            (Some(404 | 408), _) | (Some(409), "Batch Completed") => Pulled::Fine,
-            (Some(409), "Message Size Exceeds MaxBytes") => {
+        match End::of(status) {
+            End::Done => Pulled::Fine,
+            End::TooLarge => {
                 self.oversized = received == 0;
                 Pulled::Fine
             }
-            (Some(409), why) if why.starts_with("Exceeded") => {
-                repeats::warn(&format!("consumer `{}` refuses a pull", self.placement.consumer.name), why);
-                Pulled::Troubled
-            }
-            _ => Pulled::Troubled,
+            End::Refused(why) => Pulled::Troubled(why),
         }
     }
 
@@ -230,6 +281,9 @@ impl Puller {
     }
 
     fn receive(&mut self, mut message: Message, stamp: Stamp) {
+        if !self.may_ack {
+            self.unchecked_ack.clone_from(&message.reply);
+        }
         self.order.follow(stamp, self.highest);
         self.highest = self.highest.max(stamp.sequence);
         let Some(receipt) = message.reply.take().and_then(|reply| self.ledger.enter(stamp, reply, message.length))
@@ -258,8 +312,13 @@ impl Puller {
     pub async fn isolate(&mut self) {
         if self.nats.pulls.get().is_some_and(|shared| Arc::ptr_eq(shared, &self.link)) {
             self.link = self.nats.open_link(&format!("pulls {}", self.placement.consumer.name)).await;
-            (self.inbox, self.subscriber) = open_inbox(&self.link).await;
+            self.reopen_inbox().await;
         }
+    }
+
+    async fn reopen_inbox(&mut self) {
+        self.refusals = self.link.subscription_refusals();
+        (self.inbox, self.subscriber) = open_inbox(&self.link).await;
     }
 
     pub async fn hand_back_unseen(&self, sequence: u64, consumer_sequence: u64) {

@@ -1,5 +1,7 @@
 //! Reads stored records back, with their parts.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 use sandpost_core::{
     event::Post,
@@ -8,8 +10,15 @@ use sandpost_core::{
 };
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{ApiError, Delivery, Nats, Receipt, ledger::GRID_MS};
-use crate::{clock::Clock, observe::repeats};
+use super::{
+    ApiError, Delivery, Nats, Receipt,
+    ledger::GRID_MS,
+    read::{Size, Which},
+};
+use crate::{
+    clock::Clock,
+    observe::{hindrances::Hindrance, repeats},
+};
 
 /// How long a record that cannot be read is left for a host that can.
 const UNREADABLE_WAIT_MS: u64 = 30_000;
@@ -36,7 +45,7 @@ impl Nats {
         for subject in
             label.parts.iter().flat_map(|parts| (0..parts.count).map(|index| format!("{}.{index}", parts.subject)))
         {
-            let part = self.api.last_message(stream, &subject).await?.ok_or(OpenError::PartsGone)?;
+            let part = self.api.message(stream, Which::Last(&subject), Size::Any).await?.ok_or(OpenError::PartsGone)?;
             joined.extend_from_slice(&part.post.payload);
         }
         Ok(label.open(head, Bytes::from(joined))?)
@@ -45,7 +54,8 @@ impl Nats {
     pub(super) async fn discard_parts(&self, stream: &str, parts: &Parts) {
         // The subject comes from the record, and a wildcard in it would delete far more.
         if sandpost_core::subject::check_literal(&parts.subject).is_ok()
-            && let Err(error) = self.api.delete_messages(stream, &format!("{}.*", parts.subject), u64::MAX).await
+            && let Err(error) =
+                self.api.delete_messages(stream, &format!("{}.*", parts.subject), u64::MAX, Size::Any).await
         {
             repeats::warn(&format!("the parts of a finished record stay in `{stream}`"), error);
         }
@@ -79,7 +89,12 @@ impl Nats {
             Ok(record) => return Some((record.job, receipt)),
             // Parts are discarded once a record is finished, so only its acknowledgement was lost.
             Err(OpenError::PartsGone) => receipt.acknowledge().await,
-            Err(OpenError::Api(_)) => receipt.defer(clock.now_ms() + 2 * GRID_MS),
+            Err(OpenError::Api(error)) => {
+                let mut hindrance = Hindrance::default();
+                hindrance.set(None, format_args!("cannot read a record in `{}`: {error}", self.names.work_stream()));
+                hindrance.linger(Duration::from_millis(4 * GRID_MS));
+                receipt.defer(clock.now_ms() + 2 * GRID_MS);
+            }
             Err(OpenError::Record(error)) => {
                 repeats::warn(&format!("a record in `{}` is left where it is", self.names.work_stream()), error);
                 receipt.defer(clock.now_ms() + UNREADABLE_WAIT_MS);

@@ -4,8 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::{
     Delivery, Reading,
-    api::{ApiError, ConsumerInfo},
+    api::ApiError,
+    info::ConsumerInfo,
     puller::Puller,
+    read::{Size, Which},
+    scan::{Scan, Start},
     wire::Stamp,
 };
 
@@ -35,8 +38,15 @@ impl Puller {
     /// Passes on each unparseable message from `from` on, and hands back the others that were lost behind the first.
     async fn search(&mut self, mut from: u64, info: &ConsumerInfo) -> Result<bool, ApiError> {
         let (last, filter, mut found) = (info.delivered, info.filter(), false);
-        while from <= last.stream_seq
-            && let Some(stored) = self.nats.api.next_message(&info.stream_name, filter.as_str(), from).await?
+        let api = &self.nats.api;
+        // Over a leaf link each read takes a consumer, so one scan first shows whether any is needed.
+        let scan =
+            Scan { stream: &info.stream_name, filter: filter.as_str(), start: Start::At(from), with_payloads: false };
+        let is_needless = from > last.stream_seq
+            || (api.may_cross_leaf() && api.scan_apart(scan, |_, stamp| stamp.sequence < last.stream_seq).await?);
+        while !is_needless
+            && from <= last.stream_seq
+            && let Some(stored) = api.message(&info.stream_name, Which::Next(filter.as_str(), from), Size::Any).await?
             && stored.sequence <= last.stream_seq
         {
             from = stored.sequence + 1;

@@ -1,28 +1,20 @@
-//! State and requests for plugins, on a connection of their own, since a reply can hold anything.
+//! One plugin's connection, for its requests and its state. A reply can be large, or hold what the client cannot
+//! parse, and either can drop the connection, so no other plugin shares it.
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use sandpost_core::{
-    event::Post,
-    grants::CallError,
-    header::{self, Header},
-    output,
-    text::quoted,
-};
+use sandpost_core::{event::Post, grants::CallError, header, output, text::quoted};
 use tokio::sync::OnceCell;
 
 use super::{
     Nats, Settings,
-    api::{Api, ApiError, code},
-    lease::write_if,
+    api::Api,
+    buckets::Buckets,
     link::{Link, LinkError},
     wire,
 };
-use crate::outside::{Entry, MAX_LISTED_KEYS, Requests, State};
-
-const OPERATION: &str = "KV-Operation";
+use crate::outside::{PluginBus, Requests};
 
 pub struct Services {
     settings: Arc<Settings>,
@@ -33,19 +25,28 @@ pub struct Services {
 }
 
 impl Nats {
-    pub fn services(&self) -> Arc<Services> {
-        let (settings, name) = (self.settings.clone(), format!("{} plugins", self.names.0));
-        Arc::new(Services { settings, name, home: tokio::runtime::Handle::current(), api: OnceCell::new() })
+    /// Returns the means to give a plugin, by its name, a connection that opens when it is first used.
+    pub fn plugin_buses(&self) -> impl Fn(&str) -> PluginBus + Send + Sync + use<> {
+        let settings = self.settings.clone();
+        let deployment = self.names.0.clone();
+        let home = tokio::runtime::Handle::current();
+        move |plugin| {
+            let name = format!("{deployment} plugin {plugin}");
+            let services =
+                Arc::new(Services { settings: settings.clone(), name, home: home.clone(), api: OnceCell::new() });
+            PluginBus::new(Arc::new(Buckets::new(services.clone())), services)
+        }
     }
 }
 
 impl Services {
-    async fn api(&self) -> Result<&Api, CallError> {
+    pub async fn api(&self) -> Result<&Api, CallError> {
         let connect = async || {
-            let (settings, name) = (self.settings.clone(), self.name.clone());
+            let settings = self.settings.clone();
+            let name = self.name.clone();
             let link = self.home.spawn(async move { Link::try_connect(&settings, &name, false).await }).await;
             let link = link.map_err(CallError::unavailable)?.map_err(CallError::unavailable)?;
-            Ok(Api::new(link, self.settings.domain.as_deref()))
+            Ok(Api::new(link, self.settings.clone(), &self.name))
         };
         self.api.get_or_try_init(connect).await
     }
@@ -62,79 +63,11 @@ impl Requests for Services {
     }
 }
 
-#[async_trait]
-impl State for Services {
-    /// Asks the stream's leader. A direct read may be stale, and a plugin must see its own writes.
-    async fn read(&self, bucket: &str, key: &str) -> Result<Entry, CallError> {
-        let stored = self.api().await?.last_message(&format!("KV_{bucket}"), &format!("$KV.{bucket}.{key}")).await;
-        let stored = stored.map_err(|error| from_api(bucket, error))?;
-        Ok(stored.map_or_else(Entry::default, |it| Entry {
-            value: is_value(&it.post.headers).then_some(it.post.payload),
-            revision: it.sequence,
-        }))
-    }
-
-    async fn write(
-        &self,
-        bucket: &str,
-        key: &str,
-        value: Option<Bytes>,
-        expected: Option<u64>,
-    ) -> Result<Option<u64>, CallError> {
-        let (api, subject) = (self.api().await?, format!("$KV.{bucket}.{key}"));
-        let headers = if value.is_none() { vec![Header::new(OPERATION, "DEL")] } else { Vec::new() };
-        let subject = if api.has_domain { api.subject(&subject) } else { subject };
-        write_if(api, Post { subject, headers, payload: value.unwrap_or_default() }, expected)
-            .await
-            .map_err(|error| from_api(bucket, error))
-    }
-
-    async fn keys(&self, bucket: &str, prefix: &str) -> Result<Vec<String>, CallError> {
-        let (root, mut keys) = (format!("$KV.{bucket}."), Vec::new());
-        let whole_tokens = &prefix[..prefix.rfind('.').map_or(0, |dot| dot + 1)];
-        let take = |head: Post, _| {
-            keys.extend(
-                head.subject
-                    .strip_prefix(&root)
-                    .filter(|key| key.starts_with(prefix) && is_value(&head.headers))
-                    .map(str::to_owned),
-            );
-            keys.len() <= MAX_LISTED_KEYS
-        };
-        let (stream, filter) = (format!("KV_{bucket}"), format!("{root}{whole_tokens}>"));
-        self.api()
-            .await?
-            .scan_heads(&stream, &filter, "last_per_subject", take)
-            .await
-            .map_err(|error| from_api(bucket, error))?;
-        keys.sort_unstable();
-        keys.dedup();
-        Ok(keys)
-    }
-}
-
-/// False for the marker that a deletion, a purge or an expiry leaves.
-fn is_value(headers: &[Header]) -> bool {
-    !matches!(header::first(headers, OPERATION), Some("DEL" | "PURGE"))
-        && header::first(headers, "Nats-Marker-Reason").is_none()
-}
-
-fn from_link(what: &str, error: LinkError) -> CallError {
+pub fn from_link(what: &str, error: LinkError) -> CallError {
     let message = format!("{what}: {error}");
     match error {
         LinkError::Timeout => CallError::timeout(message),
         LinkError::Unsendable(_) => CallError::invalid(message),
         _ => CallError::unavailable(message),
-    }
-}
-
-fn from_api(bucket: &str, error: ApiError) -> CallError {
-    match error {
-        ApiError::Link(error) => from_link(&format!("bucket `{bucket}`"), error),
-        error if error.is(&[code::STREAM_NOT_FOUND]) => {
-            CallError::unavailable(format!("there is no bucket `{bucket}`"))
-        }
-        error if error.is(&[code::MESSAGE_TOO_LARGE]) => CallError::invalid(format!("bucket `{bucket}`: {error}")),
-        error => CallError::unavailable(format!("bucket `{bucket}`: {error}")),
     }
 }

@@ -2,12 +2,16 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::{Auth, AuthError, ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use sandpost_core::manifest;
+
+use super::login::{self, Given, Login};
+use crate::{observe::repeats, reload::Process};
 
 const DEFAULT_INBOX: &str = "_INBOX";
 const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
@@ -21,51 +25,68 @@ pub enum SettingsError {
     File(&'static str, PathBuf, std::io::Error),
     #[error("a client certificate needs both `tls.cert` and `tls.key`, or NATS_CERT and NATS_KEY")]
     HalfIdentity,
-    #[error("the nkey file {0} holds no user's seed, which is 58 characters that start with `SU`")]
-    NoSeed(PathBuf),
-    #[error("cannot connect to {0}: {1}")]
-    Connect(String, async_nats::ConnectError),
-}
-
-enum Login {
-    Password(String, String),
-    Token(String),
-    Seed(String),
-    SeedFile(PathBuf),
-    Credentials(PathBuf),
+    #[error("the {0} file {1} holds no user's seed, which is 58 characters that start with `SU`")]
+    NoSeed(&'static str, PathBuf),
+    #[error("the `nkey` is not a valid seed")]
+    BadSeed,
+    #[error("the creds file {0} holds no JWT")]
+    NoJwt(PathBuf),
+    #[error("{0}")]
+    Renewal(String),
+    #[error("cannot connect to {0}: {1}{2}")]
+    Connect(String, ConnectError, &'static str),
 }
 
 pub struct Settings {
     pub(super) servers: Vec<ServerAddr>,
-    login: Option<Login>,
+    login: Arc<LoginSources>,
     authority: Option<PathBuf>,
     identity: Option<(PathBuf, PathBuf)>,
+    is_tls_first: bool,
     pub(super) inbox_prefix: String,
     pub(super) domain: Option<String>,
     pub(super) replicas: Option<u32>,
     pub provision: bool,
 }
 
+/// Where the URL and the login come from.
+#[derive(Default)]
+struct LoginSources {
+    flag: Option<String>,
+    table: manifest::Nats,
+    /// Paths in `table` are relative to it.
+    folder: PathBuf,
+    reads_variables: bool,
+}
+
+impl LoginSources {
+    fn urls(&self, table: &manifest::Nats) -> String {
+        let given = self.flag.clone().or_else(|| table.url.clone());
+        given.or_else(|| variable("NATS_URL")).unwrap_or_else(|| DEFAULT_URL.into())
+    }
+
+    /// Reads every file afresh. It blocks.
+    fn answer(&self, nonce: &[u8]) -> Result<Auth, SettingsError> {
+        let table = self.table.renewed(&mut Process::at(&self.folder)).map_err(SettingsError::Renewal)?;
+        let (_, in_url) = parse_urls(&self.urls(&table))?;
+        let is_url_a_variable = self.flag.is_none() && table.url.is_none();
+        let manifest::Nats { user, password, token, nkey, creds, .. } = table;
+        let in_table = Given { user, password, token, nkey, creds }.choose(&self.folder);
+        let in_variables = || {
+            let [user, password, token, nkey] = ["NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_NKEY"].map(variable);
+            let given = Given { user, password, token, nkey, creds: variable("NATS_CREDS").map(Into::into) };
+            given.choose(Path::new("")).filter(|_| self.reads_variables)
+        };
+        let login = if is_url_a_variable { in_table.or(in_url) } else { in_url.or(in_table) };
+        login.or_else(in_variables).map_or_else(|| Ok(Auth::new()), |login| login.answer(nonce))
+    }
+}
+
 impl Settings {
     /// Paths in `table` are relative to `folder`.
     pub fn new(table: &manifest::Nats, folder: &Path, url: Option<&str>) -> Result<Self, SettingsError> {
-        let given = url.map(str::to_owned);
-        let from_environment = given.is_none() && table.url.is_none();
-        let urls = given.or_else(|| table.url.clone()).or_else(|| variable("NATS_URL"));
-        let (servers, in_url) = parse_urls(urls.as_deref().unwrap_or(DEFAULT_URL))?;
-        let in_table = login(
-            table.user.clone(),
-            table.password.clone(),
-            table.token.clone(),
-            table.nkey.clone(),
-            table.creds.clone(),
-            folder,
-        );
-        let in_variables = || {
-            let [user, password, token, nkey] = ["NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_NKEY"].map(variable);
-            login(user, password, token, nkey, variable("NATS_CREDS").map(Into::into), Path::new(""))
-        };
-        let login = if from_environment { in_table.or(in_url) } else { in_url.or(in_table) }.or_else(in_variables);
+        let flag = url.map(str::to_owned);
+        let login = LoginSources { flag, table: table.clone(), folder: folder.to_owned(), reads_variables: true };
         let tls = table.tls.clone().unwrap_or_default();
         let file =
             |path: Option<PathBuf>, name| path.map(|path| folder.join(path)).or_else(|| variable(name).map(Into::into));
@@ -74,10 +95,11 @@ impl Settings {
             (certificate, key) => certificate.zip(key),
         };
         let settings = Self {
-            servers,
-            login,
+            servers: parse_urls(&login.urls(table))?.0,
+            login: Arc::new(login),
             authority: file(tls.ca, "NATS_CA"),
             identity,
+            is_tls_first: tls.first.unwrap_or(false),
             inbox_prefix: table
                 .inbox_prefix
                 .clone()
@@ -87,22 +109,41 @@ impl Settings {
             replicas: table.replicas.map(u32::from),
             provision: table.provision.unwrap_or(true),
         };
-        settings.options().map(|_| settings)
+        settings.check_files().map(|()| settings)
     }
 
     /// For a server of our own, to which nothing in the manifest or the environment applies.
     pub fn private(url: &str) -> Result<Self, SettingsError> {
-        let ((servers, login), (authority, identity, domain, replicas)) = (parse_urls(url)?, Default::default());
         Ok(Self {
-            servers,
-            login,
-            authority,
-            identity,
+            servers: parse_urls(url)?.0,
+            login: Arc::new(LoginSources { flag: Some(url.to_owned()), ..LoginSources::default() }),
+            authority: None,
+            identity: None,
+            is_tls_first: false,
             inbox_prefix: DEFAULT_INBOX.into(),
-            domain,
-            replicas,
+            domain: None,
+            replicas: None,
             provision: true,
         })
+    }
+
+    /// A file that is wrong from the start is named at once, not waited for.
+    fn check_files(&self) -> Result<(), SettingsError> {
+        self.login.answer(&[])?;
+        if let Some(authority) = &self.authority {
+            login::read("tls.ca", authority)?;
+        }
+        if let Some((certificate, key)) = &self.identity {
+            login::read("tls.cert", certificate)?;
+            login::read("tls.key", key)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn explain(&self, error: ConnectError) -> SettingsError {
+        let may_want_tls_first = error.kind() == ConnectErrorKind::TimedOut && !self.is_tls_first;
+        let hint = if may_want_tls_first { "; a server with `handshake_first` needs `tls.first = true`" } else { "" };
+        SettingsError::Connect(self.describe(), error, hint)
     }
 
     /// The servers without their credentials, fit for a log.
@@ -110,34 +151,24 @@ impl Settings {
         self.servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn options(&self) -> Result<ConnectOptions, SettingsError> {
-        let read = |what, path: &PathBuf| {
-            std::fs::read_to_string(path).map_err(|error| SettingsError::File(what, path.clone(), error))
-        };
-        let mut options = match &self.login {
-            None => ConnectOptions::new(),
-            Some(Login::Password(user, password)) => {
-                ConnectOptions::with_user_and_password(user.clone(), password.clone())
-            }
-            Some(Login::Token(token)) => ConnectOptions::with_token(token.clone()),
-            Some(Login::Seed(seed)) => ConnectOptions::with_nkey(seed.clone()),
-            Some(Login::SeedFile(path)) => {
-                let text = read("nkey", path)?;
-                let seed = text.split_whitespace().find(|word| is_seed(word));
-                ConnectOptions::with_nkey(seed.ok_or_else(|| SettingsError::NoSeed(path.clone()))?.to_owned())
-            }
-            Some(Login::Credentials(path)) => ConnectOptions::with_credentials(&read("creds", path)?)
-                .map_err(|error| SettingsError::File("creds", path.clone(), error))?,
-        };
+    pub(super) fn options(&self) -> ConnectOptions {
+        let login = self.login.clone();
+        let mut options = ConnectOptions::with_auth_callback(move |nonce| {
+            // The client passes on only that the login failed.
+            let answer = login.answer(&nonce).inspect_err(|error| repeats::warn("cannot log in", error));
+            std::future::ready(answer.map_err(AuthError::new))
+        });
+        // The client reads these files at each handshake.
         if let Some(authority) = &self.authority {
-            read("tls.ca", authority)?;
             options = options.add_root_certificates(authority.clone()).require_tls(true);
         }
         if let Some((certificate, key)) = &self.identity {
-            read("tls.cert", certificate).and(read("tls.key", key))?;
             options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
         }
-        Ok(options
+        if self.is_tls_first {
+            options = options.tls_first();
+        }
+        options
             .custom_inbox_prefix(&self.inbox_prefix)
             // Three missed pings end a silent connection.
             .ping_interval(Duration::from_secs(2))
@@ -146,36 +177,12 @@ impl Settings {
             })
             // The client would drop what does not fit, unseen. We drain each subscription into a queue with a bound in bytes.
             .subscription_capacity(1 << 24)
-            .skip_subject_validation(true))
+            .skip_subject_validation(true)
     }
 }
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn is_seed(text: &str) -> bool {
-    text.len() == 58 && text.starts_with("SU")
-}
-
-fn login(
-    user: Option<String>,
-    password: Option<String>,
-    token: Option<String>,
-    nkey: Option<String>,
-    creds: Option<PathBuf>,
-    folder: &Path,
-) -> Option<Login> {
-    // Anything shaped like a seed is taken for one, so that a mistyped seed is never shown as a missing file's name.
-    let looks_secret = |text: &str| text.len() > 40 && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    let nkey =
-        nkey.map(|nkey| if looks_secret(&nkey) { Login::Seed(nkey) } else { Login::SeedFile(folder.join(nkey)) });
-    let user = user.map(|user| match password {
-        Some(password) => Login::Password(user, password),
-        // As with the `nats` CLI, a lone user is a token.
-        None => Login::Token(user),
-    });
-    creds.map(|path| Login::Credentials(folder.join(path))).or(nkey).or(user).or(token.map(Login::Token))
 }
 
 /// The client neither splits a list nor logs in with a URL's user, so both are done here.
@@ -192,7 +199,8 @@ fn parse_urls(urls: &str) -> Result<(Vec<ServerAddr>, Option<Login>), SettingsEr
         }
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let user = Some(decode(url.username())).filter(|user| !user.is_empty());
-        found = found.or(login(user, url.password().map(decode), None, None, None, Path::new("")));
+        let given = Given { user, password: url.password().map(decode), ..Given::default() };
+        found = found.or(given.choose(Path::new("")));
         // These fail only for a URL with no host.
         let _ = (url.set_username(""), url.set_password(None));
         servers.push(ServerAddr::from_url(url).map_err(|error| invalid(&error))?);

@@ -14,11 +14,12 @@ use super::{
     ApiError, Nats,
     api::{absent_if, code},
     outbox::Backoff,
+    read::{Size, Which},
     records::OpenError,
 };
 use crate::{
     broker::{Assurance, Broker},
-    observe::repeats,
+    observe::hindrances::Hindrance,
 };
 
 pub struct Shelf<'a> {
@@ -61,9 +62,12 @@ impl Shelf<'_> {
         let [front, back] =
             [Place::Front, Place::Back].map(|place| self.nats.names.queue_subject(self.queue(key, place)));
         let fetch = async || loop {
-            let stored = match absent_if(&[code::STREAM_NOT_FOUND], api.last_message(&stream, &front).await)? {
+            let stored = match absent_if(
+                &[code::STREAM_NOT_FOUND],
+                api.message(&stream, Which::Last(&front), Size::Small).await,
+            )? {
                 None => None,
-                Some(None) => api.next_message(&stream, &back, 1).await?,
+                Some(None) => api.message(&stream, Which::Next(&back, 1), Size::Small).await?,
                 Some(retry) => retry,
             };
             let Some(stored) = stored else { return Ok::<_, OpenError>(None) };
@@ -82,7 +86,7 @@ impl Shelf<'_> {
         let stream = self.nats.names.work_stream();
         // A crash can leave an older retry of the same event in front, and it has to go too.
         let remove = async || match slot.subject.ends_with(".front") {
-            true => self.nats.api.delete_messages(&stream, &slot.subject, slot.sequence).await,
+            true => self.nats.api.delete_messages(&stream, &slot.subject, slot.sequence, Size::Small).await,
             false => self.nats.api.delete_message(&stream, slot.sequence).await,
         };
         self.insist(remove).await;
@@ -98,10 +102,11 @@ impl Shelf<'_> {
     /// To go on without a shelf would be to go on out of order.
     async fn insist<T, E: std::fmt::Display>(&self, attempt: impl AsyncFn() -> Result<T, E>) -> T {
         let mut backoff = Backoff::default();
+        let mut hindrance = Hindrance::default();
         loop {
             match attempt().await {
                 Ok(done) => return done,
-                Err(error) => repeats::warn(&format!("cannot reach the held events of `{}`", self.consumer), error),
+                Err(error) => hindrance.set(Some(self.consumer), format_args!("cannot reach its held events: {error}")),
             }
             backoff.pause().await;
         }

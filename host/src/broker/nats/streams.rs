@@ -1,17 +1,13 @@
-//! Finds the stream for a subject, and creates and edits the host's own. It never touches anyone else's.
+//! Creates the host's own streams and buckets. It never touches anyone else's.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
-use sandpost_core::{
-    manifest::Manifest,
-    route::{Delivery, Subscription},
-    subject::{self, Pattern},
-};
 use serde_json::{Value, json};
 
 use super::{
     Nats,
-    api::{ApiError, ConsumerInfo, StreamInfo, absent_if, code},
+    api::{ApiError, absent_if, code},
+    info::StreamInfo,
     lease,
     link::LinkError,
 };
@@ -19,7 +15,9 @@ use super::{
 /// A capped stream gets a quarter of the room that the server can reserve, up to a quarter of this.
 const ROOM_ASKED: u64 = 16 << 30;
 const LEAST_ROOM: u64 = 4 << 10;
-const NET_LASTS: Duration = Duration::from_secs(600);
+const USUAL_REPLICAS: u32 = 3;
+/// How the description of all that a deployment creates begins.
+pub const SIGNATURE: &str = "Made by Sandpost for";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PlaceError {
@@ -57,7 +55,7 @@ impl Nats {
 
     /// The description by which the deployment knows what it created.
     pub(super) fn signature(&self) -> String {
-        format!("Made by Sandpost for `{}`", self.names.0)
+        format!("{SIGNATURE} `{}`", self.names.0)
     }
 
     pub(super) fn require_provisioning(&self, what: std::fmt::Arguments<'_>) -> Result<(), PlaceError> {
@@ -69,12 +67,33 @@ impl Nats {
         }
     }
 
-    /// Makes sure of the work stream and the failed queue.
-    pub async fn provide_stores(&self) -> Result<(), PlaceError> {
-        let (names, work) = (&self.names, [self.names.subject("work.>")]);
-        self.provide(json!({ "name": names.work_stream(), "subjects": work, "retention": "workqueue" }), false).await?;
+    /// Makes sure of the failed queue and the work stream, and returns the latter.
+    pub(super) async fn provide_stores(&self) -> Result<Rc<StreamInfo>, PlaceError> {
+        let names = &self.names;
+        let work =
+            json!({ "name": names.work_stream(), "subjects": [names.subject("work.>")], "retention": "workqueue" });
+        let work = self.provide_store(work).await?;
         let failed = [names.subject("failed.>"), names.subject("failed-parts.>")];
-        self.provide(json!({ "name": names.failed_stream(), "subjects": failed }), false).await
+        self.provide_store(json!({ "name": names.failed_stream(), "subjects": failed })).await?;
+        Ok(work)
+    }
+
+    /// Its limits are the operator's to change, but some settings would lose what is written to it.
+    async fn provide_store(&self, config: Value) -> Result<Rc<StreamInfo>, PlaceError> {
+        let stream = self.provide(config.clone(), false).await?;
+        let found = &stream.config;
+        let mut subjects = config["subjects"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let flaws = [
+            (!subjects.all(|ours| found.subjects.iter().any(|theirs| theirs.captures(ours))), "other `subjects`"),
+            (found.no_ack, "`no_ack`"),
+            (found.subject_transform.is_some(), "a `subject_transform`"),
+            (found.retention == "interest", "interest `retention`"),
+            (config["max_age"].is_u64() && found.max_age < lease::TERM, "a `max_age` under five seconds, or none"),
+        ];
+        match flaws.into_iter().find(|(is_found, _)| *is_found) {
+            Some((_, flaw)) => Err(PlaceError::Waits(format!("stream `{}` cannot do its job with {flaw}", found.name))),
+            None => Ok(stream),
+        }
     }
 
     /// Makes the stores again if they have been deleted. Whoever needs them is retrying, and saying why.
@@ -89,7 +108,7 @@ impl Nats {
             (self.names.leases_stream(), [self.names.subject("lease.>")], lease::TERM.as_nanos() as u64);
         let config =
             json!({ "name": name, "subjects": subjects, "max_age": age, "max_msgs_per_subject": 1, "discard": "old" });
-        self.provide(config, false).await
+        self.provide_store(config).await.map(drop)
     }
 
     /// Creates the KV buckets that plugins may write to, as the `nats` CLI would.
@@ -98,170 +117,60 @@ impl Nats {
             "name": format!("KV_{bucket}"), "subjects": [format!("$KV.{bucket}.>")], "max_msgs_per_subject": 1,
             "allow_rollup_hdrs": true, "deny_delete": true, "allow_direct": true,
         });
-        self.provide(config, false).await
+        self.refuse_old_cluster("writable state")?;
+        self.provide(config, false).await.map(drop)
     }
 
-    /// The stream that a durable route reads. None if the host's own must first be made to capture its subject.
-    pub(super) fn find_stream(&self, subscription: &Subscription) -> Result<Option<Rc<StreamInfo>>, PlaceError> {
-        if let Some(name) = &subscription.stream {
-            return self
-                .directory
-                .named(name)
-                .map(Some)
-                .ok_or_else(|| PlaceError::Waits(format!("there is no stream `{name}`")));
-        }
-        let wanted = &subscription.route.subject;
-        let reaches = |theirs: &Pattern| theirs.overlaps(wanted) && !wanted.leaves_alone(theirs.as_str());
-        let mut streams = self.directory.streams();
-        streams.retain(|stream| stream.config.subjects.iter().any(reaches));
-        if let Some(stream) =
-            streams.iter().find(|stream| stream.config.subjects.iter().any(|theirs| theirs.covers(wanted)))
-        {
-            return Ok(Some(stream.clone()));
-        }
-        let own = self.directory.named(&self.names.events_stream());
-        let in_the_way = streams.iter().chain(&own).find(|stream| {
-            stream.config.name != self.names.events_stream() || stream.config.description != self.signature()
-        });
-        match in_the_way {
-            Some(stream) => {
-                let (name, subjects) = (&stream.config.name, stream.config.subjects.iter().map(Pattern::as_str));
-                Err(PlaceError::Refused(format!(
-                    "stream `{name}` ({}) covers only part of `{wanted}`; widen the stream, narrow the route's `subject`, \
-                     or set `stream = \"{name}\"` to read just that part",
-                    subjects.collect::<Vec<_>>().join(", ")
-                )))
-            }
-            None if wanted.overlaps(&Pattern::trusted(self.names.subject("work.>"))) => {
-                Err(PlaceError::Refused(format!(
-                    "a stream on `{wanted}` would capture the server's and the host's own subjects; begin `subject` with a literal token"
-                )))
-            }
-            None => Ok(None),
-        }
-    }
-
-    /// Adds a subject to the host's own stream, which keeps an event for as long as some route still owes it.
-    ///
-    /// It would accept and drop events until the route has a consumer, which 2.9 allows only afterwards. So this first
-    /// makes a net, a consumer of everything, and returns it for the caller to delete. If nobody does, the server will.
-    pub(super) async fn capture(&self, wanted: &Pattern) -> Result<ConsumerInfo, PlaceError> {
-        self.require_provisioning(format_args!("no stream covers `{wanted}`"))?;
-        let (name, net) = (self.names.events_stream(), format!("capturing-{:x}", fastrand::u64(..)));
-        self.provide(json!({ "name": name, "subjects": [self.placeholder()], "retention": "interest" }), true).await?;
-        let config = json!({
-            "durable_name": net, "description": self.net_signature(), "deliver_policy": "new", "ack_policy": "explicit",
-            "inactive_threshold": NET_LASTS.as_nanos() as u64,
-        });
-        let net = self.api.create_consumer(&name, config).await?;
-        self.edit_subjects(|subjects| subjects.into_iter().chain([wanted.clone()]).collect()).await?;
-        tracing::info!("no stream covered `{wanted}`, so it is now kept in `{name}`");
-        Ok(net)
-    }
-
-    pub(super) fn is_net(&self, consumer: &ConsumerInfo) -> bool {
-        consumer.config.description == self.net_signature()
-    }
-
-    fn net_signature(&self) -> String {
-        format!("Keeps events for a new route of `{}`", self.names.0)
-    }
-
-    /// A stream cannot have no subject: it would get its own name as one.
-    fn placeholder(&self) -> String {
-        self.names.subject("events")
-    }
-
-    /// Gives back the subjects of the host's own stream that neither `manifest` nor a consumer that `counts` needs.
-    pub(super) async fn release_subjects(
-        &self,
-        manifest: &Manifest,
-        counts: impl Fn(&ConsumerInfo) -> bool,
-    ) -> Result<(), PlaceError> {
+    /// The stream for subjects that no other covers, which keeps an event for as long as some route still owes it.
+    pub(super) async fn provide_events_stream(&self) -> Result<Rc<StreamInfo>, PlaceError> {
         let name = self.names.events_stream();
-        if !self.settings.provision
-            || self.directory.named(&name).is_none_or(|own| own.config.description != self.signature())
-        {
-            return Ok(());
-        }
-        let durable = manifest
-            .subscriptions
-            .iter()
-            .filter(|it| it.delivery == Delivery::Durable)
-            .map(|it| it.route.subject.clone());
-        let consumers = self.api.consumers(&name).await?;
-        let needed: Vec<_> =
-            consumers.iter().filter(|it| counts(it)).map(ConsumerInfo::filter).chain(durable).collect();
-        self.edit_subjects(|subjects| {
-            let narrower = |a: &Pattern, b: &Pattern| if a.covers(b) { b.clone() } else { a.clone() };
-            let kept = |subject| {
-                needed.iter().filter(move |need| need.overlaps(subject)).map(move |need| narrower(subject, need))
-            };
-            subjects.iter().flat_map(kept).collect()
-        })
-        .await
-    }
-
-    async fn edit_subjects(&self, edit: impl FnOnce(Vec<Pattern>) -> Vec<Pattern>) -> Result<(), PlaceError> {
-        let (name, _alone) = (self.names.events_stream(), self.changing.lock().await);
-        // An update replaces the whole config, so it starts from all that the server has, known to us or not.
-        let mut config = self.api.call::<Value>(&format!("STREAM.INFO.{name}"), Value::Null).await?["config"].take();
-        let placeholder = self.placeholder();
-        let before = config["subjects"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let before = subject::without_overlaps(before.filter(|subject| *subject != placeholder).map(Pattern::trusted));
-        let after = subject::without_overlaps(edit(before.clone()));
-        if after != before {
-            config["subjects"] =
-                if after.is_empty() { json!([placeholder]) } else { after.iter().map(Pattern::as_str).collect() };
-            self.api.call::<Value>(&format!("STREAM.UPDATE.{name}"), config).await?;
-            for subject in before.iter().filter(|subject| !after.iter().any(|kept| kept.covers(subject))) {
-                tracing::info!("gave `{subject}` back: `{name}` no longer captures it");
-            }
-        }
-        Ok(self.refresh().await?)
+        self.provide(json!({ "name": name, "subjects": [self.placeholder()], "retention": "interest" }), true).await
     }
 
     /// Creates a stream unless there is one of that name.
-    async fn provide(&self, mut config: Value, capped: bool) -> Result<(), PlaceError> {
+    async fn provide(&self, mut config: Value, capped: bool) -> Result<Rc<StreamInfo>, PlaceError> {
         let name = config["name"].as_str().unwrap_or_default().to_owned();
         let _alone = self.changing.lock().await;
-        if self.directory.named(&name).is_some() {
-            return Ok(());
+        if let Some(stream) = self.directory.named(&name) {
+            return Ok(stream);
         }
         self.require_provisioning(format_args!("there is no stream `{name}`"))?;
+        self.refuse_twin()?;
         self.directory.outwait_deletion().await;
         config["description"] = self.signature().into();
-        config["num_replicas"] = self.settings.replicas.unwrap_or(if self.link.is_clustered() { 3 } else { 1 }).into();
         config["max_bytes"] = if capped { ROOM_ASKED.into() } else { (-1).into() };
         if config["discard"].is_null() {
             config["discard"] = "new".into();
         }
-        while let Err(error) = absent_if(
-            &[code::STREAM_EXISTS],
-            self.api.call::<Value>(&format!("STREAM.CREATE.{name}"), config.clone()).await,
-        ) {
-            self.ask_for_less(&mut config, error)?;
+        // The server that the host is connected to may be a leaf node, and says nothing of the account's limits.
+        match self.create(&name, config.clone(), self.settings.replicas.unwrap_or(USUAL_REPLICAS)).await {
+            Err(error) if self.settings.replicas.is_none() && may_allow_one_replica(&error) => {
+                self.create(&name, config, 1).await?;
+                if !error.is(&[code::NOT_CLUSTERED]) {
+                    tracing::warn!("stream `{name}` gets one replica, not three, because {error}");
+                }
+            }
+            created => created?,
         }
-        if let Some(room) = config["max_bytes"].as_u64() {
-            self.leave_room(&name, room).await?;
-        }
-        Ok(self.refresh().await?)
+        self.refresh().await?;
+        self.directory.named(&name).ok_or_else(|| PlaceError::Waits(format!("stream `{name}` is not listed yet")))
     }
 
-    /// The server does not say how much storage or how many peers it has, other than by refusing.
-    fn ask_for_less(&self, config: &mut Value, error: ApiError) -> Result<(), ApiError> {
-        let lacks_room = error.is(&[code::NO_STORAGE, code::MAX_BYTES_TOO_LARGE])
-            || error.to_string().contains("insufficient storage");
-        match config["max_bytes"].as_u64() {
-            Some(room) if lacks_room && room > LEAST_ROOM => config["max_bytes"] = (room / 2).into(),
-            None if error.is(&[code::MAX_BYTES_REQUIRED]) => config["max_bytes"] = ROOM_ASKED.into(),
-            _ if error.is(&[code::NO_PEERS]) && self.settings.replicas.is_none() && config["num_replicas"] != 1 => {
-                tracing::warn!("the cluster has no room for three replicas of {}, so it gets one", config["name"]);
-                config["num_replicas"] = 1.into();
-            }
-            _ => return Err(error),
+    /// The server does not say how much storage it has, other than by refusing.
+    async fn create(&self, name: &str, mut config: Value, replicas: u32) -> Result<(), ApiError> {
+        config["num_replicas"] = replicas.into();
+        let call = format!("STREAM.CREATE.{name}");
+        while let Err(error) = absent_if(&[code::STREAM_EXISTS], self.api.call::<Value>(&call, config.clone()).await) {
+            config["max_bytes"] = match config["max_bytes"].as_u64() {
+                Some(room) if lacks_room(&error) && room > LEAST_ROOM => (room / 2).into(),
+                None if error.is(&[code::MAX_BYTES_REQUIRED]) => ROOM_ASKED.into(),
+                _ => return Err(error),
+            };
         }
-        Ok(())
+        match config["max_bytes"].as_u64() {
+            Some(room) => self.leave_room(name, room).await,
+            None => Ok(()),
+        }
     }
 
     /// Shrinks a new stream's cap, so that retries and failures can still be stored when it is full.
@@ -273,4 +182,14 @@ impl Nats {
         }
         Ok(())
     }
+}
+
+fn lacks_room(error: &ApiError) -> bool {
+    error.is(&[code::NO_STORAGE, code::MAX_BYTES_TOO_LARGE]) || error.to_string().contains("insufficient storage")
+}
+
+/// An account has limits for each number of replicas, so one that has no room for three may have it for one.
+fn may_allow_one_replica(error: &ApiError) -> bool {
+    use code::*;
+    lacks_room(error) || error.is(&[NOT_CLUSTERED, NO_PEERS, NO_TIER, NO_RESOURCES, TOO_MANY_STREAMS, ACCOUNT_FULL])
 }
