@@ -7,7 +7,7 @@ use std::{env, fmt};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use crate::{Host, Message, Server, in_time, paths};
+use crate::{Host, Message, Server, in_time, panics, paths};
 
 /// Variables with these prefixes would change where the binary connects or what it prints.
 const FOREIGN_VARIABLES: [&str; 9] =
@@ -68,7 +68,7 @@ impl Sandpost {
         Host::spawn(self.command)
     }
 
-    /// Runs the command to its end.
+    /// Runs the command to its end. The test fails if it panics.
     pub async fn output(self) -> Output {
         let mut command = tokio::process::Command::from(self.command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -79,7 +79,9 @@ impl Sandpost {
         let (_, output) = in_time("sandpost to exit", async { tokio::join!(feed, child.wait_with_output()) }).await;
         let output = output.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        let stderr = text(output.stderr);
+        panics::assert_none(stderr.lines());
+        Output { code: output.status.code(), stdout: text(output.stdout), stderr }
     }
 }
 

@@ -2,19 +2,25 @@
 
 use std::io::{BufRead, BufReader, PipeReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
-use crate::{eventually, in_time};
+use crate::{eventually, in_time, panics};
 
 /// How much of the log a failed test prints.
 const LINES_SHOWN: usize = 80;
+/// How long the log may take to end after a kill. A child of the host, such as a compiler, can hold it open.
+const LOG_END_TIME: Duration = Duration::from_secs(2);
 
-/// Killed on drop. A failing test prints the end of its log.
+/// Killed on drop, when the test fails if the host has panicked. A failing test prints the end of its log.
 pub struct Host {
     process: Child,
     log: watch::Receiver<Vec<String>>,
+    /// The log is not read while a test holds this.
+    reading: Arc<Mutex<()>>,
 }
 
 impl Host {
@@ -23,8 +29,9 @@ impl Host {
         let (output, input) = std::io::pipe().unwrap();
         command.stdin(Stdio::null()).stdout(input.try_clone().unwrap()).stderr(input);
         let process = command.spawn().expect("cannot start sandpost; `cargo xtask test` builds it");
-        let log = collect_lines(output);
-        Self { process, log }
+        let reading = Arc::new(Mutex::new(()));
+        let log = collect_lines(output, reading.clone());
+        Self { process, log, reading }
     }
 
     /// Waits for the `ready` line.
@@ -56,6 +63,11 @@ impl Host {
         let enough = |log: &Vec<String>| log.iter().filter(|line| has_all(line, words)).count() >= nth;
         self.wait(&format!("log line {nth} with {words:?}"), enough).await;
         self.lines(words).swap_remove(nth - 1)
+    }
+
+    /// Stops reading the log until the result is dropped, so that the host's pipe fills.
+    pub async fn stall_log(&self) -> OwnedMutexGuard<()> {
+        self.reading.clone().lock_owned().await
     }
 
     /// A figure from the `route totals` line of a host that has stopped.
@@ -91,6 +103,11 @@ impl Host {
     /// Waits for the process and its log to end. None means that a signal ended it.
     pub async fn exit_code(&mut self) -> Option<i32> {
         in_time("the host's log to end", self.log.wait_for(|_| false)).await.ok();
+        self.process_exit_code().await
+    }
+
+    /// Waits for the process alone, whose log may be stalled.
+    pub async fn process_exit_code(&mut self) -> Option<i32> {
         eventually("the host to exit", async || self.process.try_wait().unwrap()).await.code()
     }
 
@@ -103,18 +120,25 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         self.kill();
+        let deadline = Instant::now() + LOG_END_TIME;
+        while self.log.has_changed().is_ok() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let log = self.log.borrow();
         if std::thread::panicking() {
-            let log = self.log.borrow();
             let skipped = log.len().saturating_sub(LINES_SHOWN);
             eprintln!("--- log of host {}, from line {}\n{}", self.pid(), skipped + 1, log[skipped..].join("\n"));
+        } else {
+            panics::assert_none(log.iter().map(String::as_str));
         }
     }
 }
 
-fn collect_lines(output: PipeReader) -> watch::Receiver<Vec<String>> {
+fn collect_lines(output: PipeReader, reading: Arc<Mutex<()>>) -> watch::Receiver<Vec<String>> {
     let (sender, receiver) = watch::channel(Vec::new());
     std::thread::spawn(move || {
         for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+            drop(reading.blocking_lock());
             sender.send_modify(|log| log.push(String::from_utf8_lossy(&line).into_owned()));
         }
     });

@@ -16,6 +16,7 @@ mod command;
 mod host;
 mod message;
 mod mock;
+mod panics;
 mod paths;
 mod port;
 mod project;

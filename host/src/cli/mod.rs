@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::project::Project;
-use crate::observe::logs;
+use crate::observe::{log_queue, logs, panics};
 
 /// Runs WebAssembly event handlers on NATS.
 #[derive(Parser)]
@@ -102,11 +102,14 @@ pub fn main() -> ExitCode {
             tracing::Level::WARN
         },
     );
-    match block_on(command.run(&project)) {
+    panics::exit_on_panic();
+    let status = match block_on(command.run(&project)) {
         Ok(Succeeded(true)) => ExitCode::SUCCESS,
         Ok(Succeeded(false)) => ExitCode::FAILURE,
         Err(error) => output::report(&error, log_format),
-    }
+    };
+    log_queue::flush();
+    status
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<Succeeded>>) -> anyhow::Result<Succeeded> {
@@ -124,7 +127,10 @@ impl Command {
             Self::New(command) => command.run(project),
             Self::Dev(command) => command.run(project).await,
             Self::Build(command) => command.run(project),
-            Self::Run(command) => command.run(project).await,
+            Self::Run(command) => {
+                log_queue::start()?;
+                command.run(project).await
+            }
             Self::Check(command) => command.run(project),
             Self::Pipe(command) => command.run(project).await,
             Self::Explain(command) => command.run(project),

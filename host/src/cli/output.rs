@@ -11,7 +11,10 @@ use sandpost_core::{manifest::Problem, text::one_line};
 use serde::Serialize;
 
 use super::style::{BAD, GOOD};
-use crate::{observe::logs, reload::BadToml};
+use crate::{
+    observe::{log_queue, logs},
+    reload::BadToml,
+};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Json {
@@ -71,11 +74,12 @@ pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
     match error.downcast_ref::<BadToml>() {
         _ if format == logs::Format::Json => tracing::error!("{}", with_causes(error)),
         Some(bad) if io::stderr().is_terminal() => {
+            log_queue::flush();
             bad.problems.iter().for_each(|it| anstream::eprintln!("{}", diagnostic(bad, it, Level::ERROR)))
         }
         // This may be going to a log, so none of the file is quoted.
-        Some(bad) => bad.lines().for_each(|line| eprintln!("error: {line}")),
-        _ => eprintln!("error: {}", with_causes(error)),
+        Some(bad) => bad.lines().for_each(|line| log_queue::print(&format!("error: {line}"))),
+        _ => log_queue::print(&format!("error: {}", with_causes(error))),
     }
     ExitCode::FAILURE
 }

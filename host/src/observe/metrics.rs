@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{report::Report, stats::Distribution};
+use super::{log_queue, report::Report, stats::Distribution};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -96,6 +96,11 @@ impl Report {
         page.gauge("failed_queue_depth", "Entries in the failed queue", plain(self.failed_depth))?;
         page.gauge("delayed_waiting", "Delayed messages that are not yet posted", plain(self.delayed))?;
         page.gauge("work_records", "Retries, delayed messages and held events together", plain(self.work_records))?;
+        page.counter(
+            "log_lines_dropped",
+            "Log lines that standard error did not take",
+            plain(Some(log_queue::dropped_lines())),
+        )?;
         let counts = self.reloads;
         let reloads = [
             ("plugin", "loaded", counts.plugins_loaded),

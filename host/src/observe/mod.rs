@@ -2,8 +2,10 @@
 
 pub mod admin;
 pub mod journal;
+pub mod log_queue;
 pub mod logs;
 mod metrics;
+pub mod panics;
 pub mod repeats;
 pub mod report;
 pub mod service;

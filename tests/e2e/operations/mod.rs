@@ -6,6 +6,7 @@ mod connections;
 mod console;
 mod footprint;
 mod health;
+mod log_readers;
 mod logins;
 mod logs;
 mod metrics;
