@@ -13,6 +13,7 @@ pub const HOPS: &str = "Sandpost-Hops";
 pub const REENTRY: &str = "Sandpost-Reentry";
 pub const TRACE_PARENT: &str = "traceparent";
 pub const TRACE_STATE: &str = "tracestate";
+pub const BAGGAGE: &str = "baggage";
 
 /// JetStream refuses a header block of 64 KiB.
 pub const MAX_HEADER_BYTES: usize = 60 * 1024;
@@ -53,6 +54,10 @@ impl Header {
 
     pub fn is_trace_context(&self) -> bool {
         self.name.eq_ignore_ascii_case(TRACE_PARENT) || self.name.eq_ignore_ascii_case(TRACE_STATE)
+    }
+
+    pub fn is_baggage(&self) -> bool {
+        self.name.eq_ignore_ascii_case(BAGGAGE)
     }
 
     /// Checks that it can be written to the wire as one header.

@@ -1,5 +1,6 @@
 //! Sandpost's logic without I/O: what the host decides, apart from how it talks to the world.
 
+pub mod baggage;
 pub mod event;
 pub mod explain;
 pub mod expression;

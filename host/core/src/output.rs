@@ -1,6 +1,7 @@
 //! Checks a call's messages as a set and stamps them for posting.
 
 use crate::{
+    baggage,
     event::{Event, Post},
     header::{self, Header, HeaderError, MAX_HEADER_BYTES},
     ids,
@@ -136,13 +137,22 @@ impl Origin<'_> {
 }
 
 /// Drops the reserved headers not in `kept`, checks the rest, and adds the trace context in place of a plugin's own.
+/// The event's baggage, if `trace` has it, is merged with the plugin's.
 pub fn prepare_headers(headers: &mut Vec<Header>, trace: &[Header], kept: &[&str]) -> Result<(), HeaderError> {
     headers.retain(|header| !header.is_reserved() || kept.contains(&header.name.as_str()));
-    if !trace.is_empty() {
+    if trace.iter().any(Header::is_trace_context) {
         headers.retain(|header| !header.is_trace_context());
     }
     headers.iter().try_for_each(Header::check)?;
-    headers.extend_from_slice(trace);
+    for inherited in trace {
+        if inherited.is_baggage() {
+            let own: Vec<_> = headers.extract_if(.., |header| header.is_baggage()).collect();
+            let merged = baggage::merge(own.iter().map(|header| header.value.as_str()), &inherited.value);
+            headers.push(Header::new(header::BAGGAGE, merged));
+        } else {
+            headers.push(inherited.clone());
+        }
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ pub mod journal;
 pub mod log_queue;
 pub mod logs;
 mod metrics;
+mod otlp;
 pub mod panics;
 pub mod repeats;
 pub mod report;

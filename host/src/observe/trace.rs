@@ -1,29 +1,20 @@
-//! Carries the W3C trace context from an event to all that comes of it, and exports a span for each step if asked.
+//! Carries the W3C trace context and baggage from an event to all that comes of it, and exports a span for each step if
+//! asked.
 
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use opentelemetry::{
     Context, KeyValue,
     propagation::TextMapPropagator,
-    trace::{SpanId, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider},
+    trace::{Link, SpanId, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider},
 };
-use opentelemetry_otlp::{ExporterBuildError, SpanExporter};
 use opentelemetry_sdk::{
-    Resource,
     propagation::TraceContextPropagator,
     trace::{IdGenerator, SdkTracer, SdkTracerProvider},
 };
-use sandpost_core::{event::Event, header::Header, ids, outcome::Failure};
+use sandpost_core::{baggage, event::Event, header::Header, ids, outcome::Failure, route::Subscription};
 
-#[derive(Debug, thiserror::Error)]
-pub enum TraceError {
-    #[error(
-        "spans are exported as `http/protobuf`, and the OTLP protocol is set to `{0}`; use the collector's HTTP port, usually 4318"
-    )]
-    Protocol(String),
-    #[error("cannot export spans: {0}")]
-    Exporter(#[from] ExporterBuildError),
-}
+use super::otlp::{self, OtlpError};
 
 /// Exports nothing by default, and then only passes a context on.
 #[derive(Clone, Default)]
@@ -38,60 +29,49 @@ pub struct Span {
 
 impl Tracer {
     /// Exports if the standard `OTEL_*` variables name an endpoint or the exporter. It blocks.
-    pub fn from_environment(service: &str) -> Result<Self, TraceError> {
-        let variable = |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
-        let otlp = |name: &str| {
-            variable(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
-        };
-        let wanted = variable("TRACES_EXPORTER")
-            .map_or(otlp("ENDPOINT").is_some(), |exporters| exporters.split(',').any(|it| it.trim() == "otlp"));
-        if !wanted || variable("SDK_DISABLED").is_some_and(|disabled| disabled.eq_ignore_ascii_case("true")) {
-            return Ok(Self(None));
-        }
-        if let Some(protocol) = otlp("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
-            return Err(TraceError::Protocol(protocol));
-        }
-        let named = variable("SERVICE_NAME").is_some()
-            || variable("RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name="));
-        let resource =
-            if named { Resource::builder() } else { Resource::builder().with_service_name(service.to_owned()) };
-        let exporter = SpanExporter::builder().with_http().build()?;
-        let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter)
-            .with_id_generator(Ids)
-            .with_resource(resource.build())
-            .build();
+    pub fn from_environment(service: &str) -> Result<Self, OtlpError> {
+        let Some(provider) = otlp::provider(service)? else { return Ok(Self(None)) };
+        let provider = provider.with_id_generator(Ids).build();
         let tracer = provider.tracer("sandpost");
         Ok(Self(Some((provider, tracer))))
     }
 
-    pub fn begin(&self, event: &Event, route: &str, step: &str, attempt: u32) -> Span {
+    pub fn begin(&self, source: &Subscription, event: &Event, route: &str, step: &str, attempt: u32) -> Span {
         let inherited = event.headers.iter().filter(|header| header.is_trace_context() && header.check().is_ok());
         let inherited = inherited.map(|header| Header::new(header.name.to_ascii_lowercase(), &header.value));
-        let Some((_, tracer)) = &self.0 else { return Span { headers: inherited.collect(), context: None } };
-        let (propagator, mut carrier) = (
-            TraceContextPropagator::new(),
-            inherited.map(|it| (it.name.into_string(), it.value)).collect::<HashMap<_, _>>(),
-        );
+        let baggage = baggage::inherited(&event.headers);
+        let Some((_, tracer)) = &self.0 else {
+            return Span { headers: inherited.chain(baggage).collect(), context: None };
+        };
+        let propagator = TraceContextPropagator::new();
+        let mut carrier: HashMap<_, _> = inherited.map(|it| (it.name.into_string(), it.value)).collect();
         let parent = propagator.extract_with_context(&Context::new(), &carrier);
         ROOT.set(u128::from_str_radix(&ids::derive(&[&event.id]), 16).unwrap_or(1));
         let attributes = [
             KeyValue::new("messaging.system", "nats"),
+            KeyValue::new("messaging.operation.name", "process"),
             KeyValue::new("messaging.operation.type", "process"),
             KeyValue::new("messaging.destination.name", event.subject.clone()),
+            KeyValue::new("messaging.destination.template", source.route.subject.to_string()),
+            KeyValue::new("messaging.consumer.group.name", source.consumer.clone()),
             KeyValue::new("messaging.message.id", event.id.clone()),
             KeyValue::new("sandpost.route", route.to_owned()),
             KeyValue::new("sandpost.plugin", step.to_owned()),
             KeyValue::new("sandpost.attempt", i64::from(attempt)),
         ];
-        let span =
-            tracer.span_builder(format!("{route} {step}")).with_kind(SpanKind::Consumer).with_attributes(attributes);
+        // The messaging conventions ask for a link to the message's producer, even where that is the parent.
+        let producer = Some(parent.span().span_context().clone()).filter(|producer| producer.is_valid());
+        let span = tracer
+            .span_builder(format!("{route} {step}"))
+            .with_kind(SpanKind::Consumer)
+            .with_attributes(attributes)
+            .with_links(producer.into_iter().map(Link::with_context).collect());
         let context = parent.with_span(span.start_with_context(tracer, &parent));
         carrier.clear();
         propagator.inject_context(&context, &mut carrier);
         let headers =
             carrier.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| Header::new(name, value));
-        Span { headers: headers.collect(), context: Some(Box::new(context)) }
+        Span { headers: headers.chain(baggage).collect(), context: Some(Box::new(context)) }
     }
 
     /// Sends the spans that are left. It blocks.

@@ -131,7 +131,8 @@ impl<'a, B: Broker> Run<'a, B> {
         event.headers.retain(|header| !told.iter().any(|ours| ours.name.eq_ignore_ascii_case(&header.name)));
         event.headers.extend(told);
         header::sort(&mut event.headers);
-        let (span, event) = (self.pipeline.tracer.begin(&event, &route.path, &handler.name, 1), Arc::new(event));
+        let span = self.pipeline.tracer.begin(self.subscription, &event, &route.path, &handler.name, 1);
+        let event = Arc::new(event);
         let outcome: Outcome = self
             .call(Occasion { route, attempt: 1, trace: &span.headers }, handler, Entry::Handle, &event)
             .await

@@ -46,7 +46,7 @@ impl<'a, B: Broker> Run<'a, B> {
         attempt: u32,
     ) -> Result<(Called<'a>, bool), Box<Failure>> {
         let event = &self.job.event;
-        let span = self.pipeline.tracer.begin(event, &route.path, &step.name, attempt);
+        let span = self.pipeline.tracer.begin(self.subscription, event, &route.path, &step.name, attempt);
         let (outcome, stopped) = self.intercepted(route, step, attempt, &span.headers).await;
         let called = self.check(route, step, &step.name, event, outcome, span)?;
         Ok((called, stopped))
