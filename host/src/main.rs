@@ -24,6 +24,7 @@ fn main() -> ExitCode {
     // It fails only if one is installed already, and rustls needs exactly one.
     #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and the alternative needs CMake to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    web::raise_file_limit();
     cli::main()
 }
 

@@ -38,6 +38,18 @@ pub fn sleeper() -> Vec<u8> {
     )
 }
 
+/// Sends a request to `slow`, and waits an hour for the answer. `more` adds to its declarations.
+pub fn asker(more: &str) -> Vec<u8> {
+    handler(
+        r#"(import "sandpost:plugin/request@0.1.0" "send" (func $send (param i32 i32 i32 i32 i32 i32 i32 i64 i32)))"#,
+        "(call $send (i32.const 512) (i32.const 4)
+            ;; No headers and no payload.
+            (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 0)
+            (i32.const 1) (i64.const 3_600_000) (i32.const 640))",
+        &format!(r#"(data (i32.const 512) "slow") {more}"#),
+    )
+}
+
 /// Prints a line, then posts how many variables and arguments it has, and the error for its first open folder.
 pub fn wasi_prober() -> Vec<u8> {
     handler(

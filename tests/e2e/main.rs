@@ -20,6 +20,7 @@ mod modules;
 mod operations;
 mod pipe;
 mod post;
+mod proposals;
 mod references;
 mod reliability;
 mod reload;

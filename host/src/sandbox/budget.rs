@@ -8,13 +8,16 @@ use std::{
     },
 };
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::{Call, instance::Instance};
-
-/// Each instance is charged at least its share of the budget, so the budget bounds their number too.
-pub const MAX_INSTANCES: usize = 1024;
+use super::{
+    Call,
+    instance::Instance,
+    pool::{BUDGET_SLOTS, OVERDRAFT_SLOTS},
+    quota::{Permit, Quota, Stock},
+};
 
 /// The address space that the host maps for itself: the allocator's arena, and the threads' stacks and heaps.
 const OWN_ADDRESS_SPACE: usize = 1_792 << 20;
@@ -23,7 +26,9 @@ const INSTANCE_ADDRESS_SPACE: usize = 8 << 20;
 
 pub struct Budget {
     limit: usize,
-    least_share: usize,
+    /// The least that an instance is charged for each of its slots, so that the budget bounds the pool's use too.
+    bytes_per_slot: usize,
+    overdraft_slots: Stock,
     used: AtomicUsize,
     waiting: AtomicUsize,
     relief: Notify,
@@ -36,13 +41,23 @@ impl Budget {
         let cap = rustix::process::getrlimit(rustix::process::Resource::As).current;
         let room = cap.map(|cap| ((cap as usize).saturating_sub(OWN_ADDRESS_SPACE) / 2).max(64 << 20));
         let limit = room.map_or(limit, |room| room.min(limit));
-        let least_share = (limit / MAX_INSTANCES).max(room.map_or(0, |_| INSTANCE_ADDRESS_SPACE));
+        let bytes_per_slot = limit.div_ceil(BUDGET_SLOTS).max(room.map_or(1, |_| INSTANCE_ADDRESS_SPACE));
         let (used, waiting, relief, pools) = Default::default();
-        Arc::new(Self { limit, least_share, used, waiting, relief, pools })
+        Arc::new(Self {
+            limit,
+            bytes_per_slot,
+            overdraft_slots: Stock::new(OVERDRAFT_SLOTS),
+            used,
+            waiting,
+            relief,
+            pools,
+        })
     }
 
-    pub fn idle_pool(&self) -> Arc<IdlePool> {
-        let pool = Arc::new(IdlePool::default());
+    /// For a plugin whose instances take `slots` each.
+    pub fn idle_pool(&self, slots: u32) -> Arc<IdlePool> {
+        let overdraft_slots = self.overdraft_slots.quota();
+        let pool = Arc::new(IdlePool { idle: Mutex::default(), held: AtomicUsize::new(0), slots, overdraft_slots });
         self.pools.lock().push(Arc::downgrade(&pool));
         pool
     }
@@ -91,14 +106,22 @@ pub struct Share {
     budget: Arc<Budget>,
     owner: Weak<IdlePool>,
     bytes: usize,
-    /// The route's leave to go past the budget, and by how much it has.
-    overdraft: Option<(OwnedSemaphorePermit, usize)>,
+    overdraft: Option<Overdraft>,
+}
+
+/// A call's leave to go past the budget.
+struct Overdraft {
+    /// What its share has to grow to, if the instance is to be kept.
+    bytes: usize,
+    _route: OwnedSemaphorePermit,
+    /// Only if the budget had no room even for the instance's slots.
+    _slots: Option<Permit>,
 }
 
 impl Share {
     pub async fn open(budget: &Arc<Budget>, owner: &Arc<IdlePool>, call: &Call) -> Self {
         let mut share = Self { budget: budget.clone(), owner: Arc::downgrade(owner), bytes: 0, overdraft: None };
-        share.grow_to(budget.least_share, call).await;
+        share.grow_to(budget.bytes_per_slot * owner.slots as usize, call).await;
         share
     }
 
@@ -111,7 +134,7 @@ impl Share {
 
     /// Ends any overdraft. Returns whether the instance fits the budget without it, and so may be kept.
     pub fn settle(&mut self) -> bool {
-        self.overdraft.take().is_none_or(|(_, bytes)| self.try_grow_to(bytes))
+        self.overdraft.take().is_none_or(|overdraft| self.try_grow_to(overdraft.bytes))
     }
 
     fn try_grow_to(&mut self, bytes: usize) -> bool {
@@ -122,18 +145,24 @@ impl Share {
     }
 
     async fn wait_for(&mut self, bytes: usize, call: &Call) {
-        if let Some((_, overdrawn)) = &mut self.overdraft {
-            return *overdrawn = bytes;
+        if let Some(overdraft) = &mut self.overdraft {
+            return overdraft.bytes = overdraft.bytes.max(bytes);
         }
         let budget = self.budget.clone();
-        let (_waiting, mut overdraft) = (Waiting::new(&budget), pin!(call.caller.gate.overdraft()));
+        let _waiting = Waiting::new(&budget);
+        let without_slots = self.owner.upgrade().filter(|_| self.bytes == 0);
+        let mut overdraft = pin!(async {
+            let route = call.caller.gate.overdraft().await;
+            let slots = OptionFuture::from(without_slots.as_ref().map(|it| it.overdraft_slots.acquire(it.slots))).await;
+            Overdraft { bytes, _route: route, _slots: slots }
+        });
         loop {
             let relief = budget.relief.notified();
             if self.try_grow_to(bytes) {
                 return;
             }
             tokio::select! {
-                permit = &mut overdraft => return self.overdraft = Some((permit, bytes)),
+                overdraft = &mut overdraft => return self.overdraft = Some(overdraft),
                 () = relief => {}
             }
         }
@@ -164,11 +193,13 @@ impl Drop for Waiting<'_> {
 }
 
 /// A plugin's warm instances. The one used last is used next, so that the rest fall idle and can go.
-#[derive(Default)]
 pub struct IdlePool {
     idle: Mutex<Idle>,
     /// The part of the budget that all its instances hold, idle or not.
     held: AtomicUsize,
+    /// How much of wasmtime's pool each instance takes.
+    slots: u32,
+    overdraft_slots: Quota,
 }
 
 #[derive(Default)]

@@ -10,6 +10,9 @@ use wasi_preview1_component_adapter_provider::{
 use wasmparser::{Parser, Payload};
 use wit_component::{ComponentEncoder, StringEncoding};
 
+use super::proposals;
+use crate::observe::panics::Panic;
+
 pub const MAX_MODULE_BYTES: u64 = 128 << 20;
 
 /// More code than anyone writes by hand, and no compiler emits this much without a data section after it.
@@ -48,6 +51,10 @@ pub enum LoadError {
     Unwrappable(String),
     #[error("it does not fit the host ({0}); a plugin may import only WASI 0.2 and `sandpost:plugin`")]
     Unlinkable(String),
+    #[error("it uses the WebAssembly proposal for {0}, which the host does not support; {1}")]
+    Proposal(String, &'static str),
+    #[error("{0}")]
+    Panicked(#[from] Panic),
     #[error("it starts with {0} of memory, which is more than its limit; raise `memory`")]
     StartsTooLarge(ByteSize),
     #[error("{0:#}")]
@@ -175,8 +182,6 @@ fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>,
         }
         encoder.encode()
     };
-    encode().map_err(|error| match error.downcast_ref::<wasmparser::BinaryReaderError>() {
-        Some(damage) => LoadError::Damaged(damage.to_string()),
-        None => LoadError::Unwrappable(format!("{error:#}")),
-    })
+    encode()
+        .map_err(|error| proposals::diagnose(module).unwrap_or_else(|| LoadError::Unwrappable(format!("{error:#}"))))
 }

@@ -10,19 +10,16 @@ use wasmtime_wasi::{HostWallClock, WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::{
-    Call, MAX_TABLE_ELEMENTS, Module,
+    Call, Module,
     budget::Share,
     console::{Channel, Console, Stream},
     http::Outgoing,
     plugin::Profile,
+    pool::{MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES},
     yielding::{self, Hook},
 };
 use crate::clock::Clock;
 
-pub const MAX_MEMORIES: u32 = 4;
-pub const MAX_TABLES: u32 = 16;
-/// What a component usually has: its own table and one for its imports.
-pub const MAX_TABLES_PER_SLOT: u32 = 3;
 pub const MAX_LIFTED_BYTES: usize = 16 << 20;
 pub const MAX_HANDLES: usize = 1_000;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
@@ -32,13 +29,19 @@ const MAX_RANDOM_BYTES: u64 = 64 << 10;
 #[error("{0}")]
 pub struct OutOfMemory(String);
 
+impl OutOfMemory {
+    pub fn past(limit: usize) -> Self {
+        Self(format!("needs more than its {} of memory; raise `memory`", bytesize::ByteSize(limit as u64)))
+    }
+}
+
 pub struct Guest {
     pub profile: Arc<Profile>,
     /// The call that is running.
     call: Option<Arc<Call>>,
     /// What the guest said through `explain-trap` during this call.
     pub last_words: Option<String>,
-    /// All its memories and tables together.
+    /// Its memories, tables and GC heap together.
     pub memory: usize,
     pub share: Share,
     table: ResourceTable,
@@ -99,8 +102,7 @@ impl Guest {
         let (wanted, limit) = (self.memory.saturating_add(by), self.profile.spec.memory);
         if wanted > limit {
             // A trap, not a refusal: some runtimes turn a refusal into an exception that looks like the handler's own.
-            let limit = bytesize::ByteSize(limit as u64);
-            return Err(OutOfMemory(format!("needs more than its {limit} of memory; raise `memory`")).into());
+            return Err(OutOfMemory::past(limit).into());
         }
         let call = self.call().clone();
         self.share.grow_to(wanted, &call).await;

@@ -1,14 +1,19 @@
 //! Outgoing HTTP. Our buffered import and `wasi:http` both go through [`send`], and so through one check.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Request, Response, header::CONTENT_LENGTH};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header::CONTENT_LENGTH};
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use sandpost_core::{
+    baggage,
     grants::{CallError, CallErrorKind},
-    header::Header,
+    header::{BAGGAGE, Header},
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wasmtime_wasi_http::{DEFAULT_FORBIDDEN_HEADERS, Error, RequestOptions, WasiBody, WasiHttpHooks};
@@ -18,8 +23,9 @@ use super::{
     bindings::{self, errors, http as wit},
     guest::Guest,
     plugin::Profile,
+    quota::Permit,
 };
-use crate::outside::WebBody;
+use crate::{observe::panics, outside::WebBody};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 256;
@@ -45,12 +51,28 @@ async fn buffer<E>(
     Ok((bytes, place))
 }
 
+/// One of the plugin's connections, and how long its call may still take.
+struct Connection {
+    permit: Permit,
+    timeout: Duration,
+}
+
+impl Connection {
+    async fn wait_for(profile: &Profile, timeout: Duration) -> Result<Self, CallError> {
+        let began = Instant::now();
+        let permit = tokio::time::timeout(timeout, profile.connections.acquire(1))
+            .await
+            .map_err(|_| CallError::timeout("the HTTP call timed out while it waited for a free connection"))?;
+        Ok(Self { permit, timeout: timeout.saturating_sub(began.elapsed()) })
+    }
+}
+
 async fn send(
     profile: &Profile,
     call: &Call,
     url: &str,
     mut request: Request<Bytes>,
-    timeout: Duration,
+    Connection { permit, timeout }: Connection,
 ) -> Result<Response<WebBody>, CallError> {
     *request.uri_mut() = profile.spec.grants.check_http(url)?.as_str().parse().map_err(CallError::invalid)?;
     if request.body().len() > MAX_BODY_BYTES {
@@ -63,11 +85,30 @@ async fn send(
     for name in DEFAULT_FORBIDDEN_HEADERS.iter().chain([&CONTENT_LENGTH]) {
         request.headers_mut().remove(name);
     }
-    for (name, value) in call.trace.iter().filter_map(|header| parse_header(header).ok()) {
-        request.headers_mut().try_insert(name, value).map_err(CallError::invalid)?;
-    }
+    add_trace_context(request.headers_mut(), &call.trace)?;
     let response = call.caller.outside.web.send(request, timeout).await?;
-    Ok(response.map(|body| Limited::new(body, MAX_BODY_BYTES).map_err(body_error).boxed_unsync()))
+    // The connection is in use until the body has been read or dropped.
+    let permit = (!response.body().is_end_stream()).then_some(permit);
+    let release = async move {
+        drop(permit);
+        None
+    };
+    Ok(response
+        .map(|body| Limited::new(body, MAX_BODY_BYTES).map_err(body_error).with_trailers(release).boxed_unsync()))
+}
+
+fn add_trace_context(headers: &mut HeaderMap, trace: &[Header]) -> Result<(), CallError> {
+    for inherited in trace {
+        let mut header = inherited.clone();
+        if header.is_baggage() {
+            let own = headers.get_all(BAGGAGE).iter().filter_map(|list| str::from_utf8(list.as_bytes()).ok());
+            header.value = baggage::merge(own, &inherited.value);
+        }
+        if let Ok((name, value)) = parse_header(&header) {
+            headers.try_insert(name, value).map_err(CallError::invalid)?;
+        }
+    }
+    Ok(())
 }
 
 fn parse_header(Header { name, value }: &Header) -> Result<(HeaderName, HeaderValue), CallError> {
@@ -96,8 +137,10 @@ impl wit::Host for Guest {
         let mut request = Request::new(Bytes::from(body));
         *request.method_mut() = method.parse().map_err(CallError::invalid)?;
         *request.headers_mut() = bindings::take_headers(headers).iter().map(parse_header).collect::<Result<_, _>>()?;
-        let (profile, call, timeout) = (self.profile.clone(), self.call().clone(), self.wait(timeout_ms));
-        let (head, body) = send(&profile, &call, &url, request, timeout).await?.into_parts();
+        let profile = self.profile.clone();
+        let call = self.call().clone();
+        let connection = Connection::wait_for(&profile, self.wait(timeout_ms)).await?;
+        let (head, body) = send(&profile, &call, &url, request, connection).await?.into_parts();
         let headers = head
             .headers
             .iter()
@@ -133,18 +176,27 @@ impl WasiHttpHooks for Outgoing {
         let under_way = self.under_way.get_or_insert_with(|| Arc::new(Semaphore::new(MAX_UNDER_WAY))).clone();
         let timeout =
             options.and_then(|options| options.first_byte_timeout).unwrap_or(Duration::MAX).min(profile.spec.timeout);
-        Box::new(async move {
+        let exchange = async move {
             let (call, url) = (call.ok_or(Error::HttpRequestDenied)?, request.uri().to_string());
             // Before anything is buffered for it.
             profile.spec.grants.check_http(&url).map_err(to_wasi)?;
             let _place = under_way.acquire().await;
+            // Before a place for a large body, as in the buffered import, or each could wait for the other.
+            let connection = Connection::wait_for(&profile, timeout).await.map_err(to_wasi)?;
             let (head, body) = request.into_parts();
             let (body, _large) = buffer(Limited::new(body, MAX_BODY_BYTES), &profile)
                 .await
                 .map_err(|error| to_wasi(body_error(error)))?;
-            let response =
-                send(&profile, &call, &url, Request::from_parts(head, body.into()), timeout).await.map_err(to_wasi)?;
+            let response = send(&profile, &call, &url, Request::from_parts(head, body.into()), connection)
+                .await
+                .map_err(to_wasi)?;
             Ok((response.map(|body| body.map_err(to_wasi).boxed_unsync()), Box::new(async { Ok(()) }) as Sent))
+        };
+        // It runs as a task of its own, outside the call that contains the guest's other panics.
+        let profile = self.profile.clone();
+        Box::new(async move {
+            let contained = panics::contain_polls(pin!(exchange)).await;
+            contained.unwrap_or_else(|panic| Err(Error::InternalError(Some(profile.report_crash(&panic)))))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc};
 
 use sandpost_core::outcome::{Failure, Kind};
 use wasmtime::{
-    Store, Trap, WasmBacktrace,
+    GcHeapOutOfMemory, Store, Trap, WasmBacktrace,
     component::{ComponentNamedList, Lift, Lower, ResourceTableError, TypedFunc},
 };
 
@@ -115,6 +115,9 @@ impl Instance {
         let (guest, cause) = (self.store.data(), error.root_cause().to_string());
         let mut failure = if error.is::<OutOfMemory>() {
             Failure::new(Kind::Memory, cause)
+        } else if error.is::<GcHeapOutOfMemory<()>>() || error.downcast_ref() == Some(&Trap::AllocationTooLarge) {
+            // When a GC heap may not grow, wasmtime drops the limiter's error and collects instead.
+            Failure::new(Kind::Memory, OutOfMemory::past(guest.profile.spec.memory).to_string())
         } else if error.downcast_ref() == Some(&Trap::OutOfFuel) {
             Failure::new(Kind::Fuel, format!("used up its {} fuel; raise `fuel`", guest.profile.spec.fuel))
         } else if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) {

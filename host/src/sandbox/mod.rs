@@ -14,6 +14,9 @@ mod instance;
 mod module;
 mod pace;
 mod plugin;
+mod pool;
+mod proposals;
+mod quota;
 mod state;
 mod yielding;
 
@@ -24,9 +27,9 @@ use std::{
 
 use etcetera::BaseStrategy;
 use tokio::runtime::Runtime;
-use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig, component::Linker};
+use wasmtime::{Cache, CacheConfig, Config, Engine, component::Linker};
 
-use self::{budget::Budget, guest::Guest};
+use self::{budget::Budget, guest::Guest, quota::Stock};
 pub use self::{
     call::{Call, Cost, Entry, Verdict},
     caller::Caller,
@@ -35,7 +38,7 @@ pub use self::{
     module::Module,
     plugin::Plugin,
 };
-use crate::clock::Clock;
+use crate::{clock::Clock, web};
 
 /// 1 GiB, or half of a container's limit if that is less.
 pub fn default_guest_memory() -> usize {
@@ -44,12 +47,7 @@ pub fn default_guest_memory() -> usize {
     limits.map(|limit| limit / 2).fold(1 << 30, usize::min)
 }
 
-/// Twice what the budget admits, because each route may always start one more.
-const POOL_SLOTS: u32 = 2 * budget::MAX_INSTANCES as u32;
-const MAX_TABLE_ELEMENTS: usize = 100_000;
 const MAX_WASM_STACK: usize = 1 << 20;
-/// Pages that are reset by copying when a slot is reused, which is cheaper than faulting them in again.
-const KEEP_RESIDENT: usize = 2 << 20;
 
 /// Guests give way to the thread that serves connections, and compiling gives way to both.
 const GUEST_NICENESS: i32 = 5;
@@ -63,6 +61,8 @@ pub struct Sandbox {
     workers: Workers,
     cores: usize,
     budget: Arc<Budget>,
+    /// Of the HTTP connections that are in use.
+    connections: Stock,
     clock: Clock,
 }
 
@@ -89,6 +89,7 @@ impl Sandbox {
             workers: Workers(Some(workers)),
             cores,
             budget,
+            connections: Stock::new(web::max_busy_connections()),
             clock,
         }))
     }
@@ -139,24 +140,8 @@ impl Drop for Workers {
 fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.consume_fuel(true).max_wasm_stack(MAX_WASM_STACK).cache(cache());
-    let mut pool = PoolingAllocationConfig::new();
-    pool.total_component_instances(POOL_SLOTS)
-        .total_memories(POOL_SLOTS)
-        .total_stacks(POOL_SLOTS)
-        .total_tables(POOL_SLOTS * guest::MAX_TABLES_PER_SLOT)
-        .total_core_instances(u32::MAX)
-        .max_memories_per_component(guest::MAX_MEMORIES)
-        .max_memories_per_module(guest::MAX_MEMORIES)
-        .max_tables_per_component(guest::MAX_TABLES)
-        .max_tables_per_module(guest::MAX_TABLES)
-        .max_component_instance_size(64 << 20)
-        .max_core_instance_size(16 << 20)
-        .table_elements(MAX_TABLE_ELEMENTS)
-        .max_unused_warm_slots(16)
-        .linear_memory_keep_resident(KEEP_RESIDENT)
-        .table_keep_resident(64 << 10)
-        .pagemap_scan(Enabled::Auto);
-    Engine::new(config.clone().allocation_strategy(pool)).or_else(|error| {
+    config.wasm_features(!proposals::SUPPORTED, false).wasm_features(proposals::SUPPORTED, true);
+    Engine::new(config.clone().allocation_strategy(pool::config())).or_else(|error| {
         tracing::info!("address space is limited, so guests run somewhat slower ({error})");
         Engine::new(config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(4 << 20))
     })

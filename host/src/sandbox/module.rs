@@ -15,8 +15,9 @@ use super::{
     bindings::{Entered, Entering, Handled, Leaving, Left},
     file,
     guest::Guest,
-    yielding,
+    pool, proposals, yielding,
 };
+use crate::observe::panics;
 
 const PAGE_BYTES: u64 = 64 << 10;
 
@@ -25,6 +26,8 @@ pub struct Module {
     pub hash: String,
     pub roles: Vec<Role>,
     pub(super) initial_memory: u64,
+    /// How much of the pool an instance takes.
+    pub(super) slots: u32,
     pub(super) needs_hook: bool,
     pub(super) pre: InstancePre<Guest>,
     handle: Option<ComponentExportIndex>,
@@ -41,9 +44,14 @@ pub struct Exports {
 impl Module {
     /// Blocks while it compiles. `hash` is that of `bytes`.
     pub fn compile(sandbox: &Sandbox, bytes: &[u8], hash: String) -> Result<Arc<Self>, LoadError> {
+        panics::contain(|| Self::compile_and_link(sandbox, bytes, hash))?
+    }
+
+    fn compile_and_link(sandbox: &Sandbox, bytes: &[u8], hash: String) -> Result<Arc<Self>, LoadError> {
         let (component, roles) = sandbox.compiling(|| {
             let prepared = file::prepare(bytes)?;
-            let component = Component::from_binary(&sandbox.engine, &prepared.component).map_err(refusal)?;
+            let component = Component::from_binary(&sandbox.engine, &prepared.component)
+                .map_err(|error| proposals::diagnose(bytes).unwrap_or(LoadError::Engine(error)))?;
             Ok::<_, LoadError>((component, prepared.roles))
         })?;
         let unlinkable = |error: wasmtime::Error| LoadError::Unlinkable(format!("{error:#}"));
@@ -51,7 +59,8 @@ impl Module {
         let handle = || find::<Entering<'_>, Handled>(&pre, Role::Handler, "handle");
         let enter = || find::<Entering<'_>, Entered>(&pre, Role::Interceptor, "enter");
         let leave = || find::<Leaving<'_>, Left>(&pre, Role::Interceptor, "leave");
-        let pages = component.resources_required().and_then(|needs| needs.max_initial_memory_size);
+        let needs =
+            component.resources_required().ok_or_else(|| LoadError::Unlinkable("it imports a module".into()))?;
         Ok(Arc::new(Self {
             handle: roles.contains(&Role::Handler).then(handle).transpose().map_err(unlinkable)?,
             enter_and_leave: roles
@@ -59,7 +68,8 @@ impl Module {
                 .then(|| Ok((enter()?, leave()?)))
                 .transpose()
                 .map_err(unlinkable)?,
-            initial_memory: pages.unwrap_or(0).saturating_mul(PAGE_BYTES),
+            initial_memory: needs.max_initial_memory_size.unwrap_or(0).saturating_mul(PAGE_BYTES),
+            slots: pool::slots_for(&needs),
             needs_hook: yielding::needs_hook(&component),
             hash,
             roles,
@@ -80,15 +90,6 @@ impl Module {
     /// Enough of the hash to tell versions apart.
     pub fn short_hash(&self) -> &str {
         &self.hash[..12]
-    }
-}
-
-fn refusal(error: wasmtime::Error) -> LoadError {
-    match error.to_string() {
-        text if text.contains("failed to parse") || text.contains("failed to compile") => {
-            LoadError::Damaged(error.root_cause().to_string())
-        }
-        _ => LoadError::Engine(error),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{
     cell::Cell,
+    fmt::Display,
     future::pending,
+    pin::pin,
     sync::Arc,
     task::{Poll, Waker},
     time::{Duration, Instant},
@@ -19,12 +21,17 @@ use tokio_util::{sync::ReusableBoxFuture, task::AbortOnDropHandle};
 use super::{
     Call, Cost, LoadError, Module, Sandbox, Verdict,
     budget::{IdlePool, Share},
+    console::MAX_MESSAGE_BYTES,
     gate::{self, Queued},
     http::MOST_LARGE_BODIES,
     instance::{Instance, Ran},
     pace::Pace,
+    quota::Quota,
 };
-use crate::{clock::Clock, observe::stats::PluginStats};
+use crate::{
+    clock::Clock,
+    observe::{panics, repeats, stats::PluginStats},
+};
 
 thread_local! {
     /// A call is boxed so that it can move to a worker. One that did not leaves its box, still in the cache, for the next.
@@ -39,6 +46,18 @@ pub struct Profile {
     pub clock: Clock,
     pub log_topic: String,
     pub large_bodies: Semaphore,
+    pub connections: Quota,
+}
+
+impl Profile {
+    /// Logs a fault of the host's own in work for this plugin, and returns it in words that are fit to be stored.
+    pub fn report_crash(&self, cause: &impl Display) -> String {
+        let reason = self.secrets.excerpt(&cause.to_string(), MAX_MESSAGE_BYTES);
+        if repeats::allow(&format!("crashes in calls of plugin `{}`", self.spec.name), repeats::EVENTS) {
+            tracing::error!(plugin = %self.spec.name, "{reason}");
+        }
+        reason
+    }
 }
 
 pub struct Plugin {
@@ -68,9 +87,10 @@ impl Plugin {
             clock,
             log_topic,
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
+            connections: sandbox.connections.quota(),
         });
-        let (idle, pace) = (sandbox.budget.idle_pool(), Pace::default());
-        Ok(Arc::new(Self { module, profile, idle, pace, sandbox: sandbox.clone() }))
+        let idle = sandbox.budget.idle_pool(module.slots);
+        Ok(Arc::new(Self { module, profile, idle, pace: Pace::default(), sandbox: sandbox.clone() }))
     }
 
     /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
@@ -79,7 +99,7 @@ impl Plugin {
         // Nothing else begins while a call runs on the spot, so it takes a free slot only if it has to leave.
         let slot = if gate.has_slot() { None } else { Some(gate.slot().await) };
         let mut work = SPARE.take().unwrap_or_else(|| ReusableBoxFuture::new(pending()));
-        work.set(self.clone().run(call.clone()));
+        work.set(self.clone().run_contained(call.clone()));
         let mut busy = Duration::ZERO;
         let inline = self.pace.is_cheap(gate.is_pressed()) && !gate.has_backlog();
         let begun = if inline { gate::run_slice(work.get_pin(), Waker::noop(), &mut busy) } else { Poll::Pending };
@@ -110,8 +130,13 @@ impl Plugin {
         (ran.verdict, Cost { fuel: ran.fuel, elapsed })
     }
 
+    /// A guest may be able to make a host function panic. That fails its call, and its instance is dropped.
+    async fn run_contained(self: Arc<Self>, call: Arc<Call>) -> (Ran, usize) {
+        panics::contain_polls(pin!(self.run(&call))).await.unwrap_or_else(|panic| self.crashed(&panic))
+    }
+
     /// Returns what happened, and how large the instance had become.
-    async fn run(self: Arc<Self>, call: Arc<Call>) -> (Ran, usize) {
+    async fn run(&self, call: &Arc<Call>) -> (Ran, usize) {
         let mut warm = self.idle.take();
         loop {
             let mut instance = match warm.take() {
@@ -119,11 +144,11 @@ impl Plugin {
                 None => Instance::new(
                     &self.module,
                     self.profile.clone(),
-                    Box::pin(Share::open(&self.sandbox.budget, &self.idle, &call)).await,
+                    Box::pin(Share::open(&self.sandbox.budget, &self.idle, call)).await,
                 ),
             };
             let was_warm = instance.is_warm();
-            let ran = instance.run(&self.module, &call).await;
+            let ran = instance.run(&self.module, call).await;
             // What earlier events left behind is not this one's fault.
             if was_warm && matches!(&ran.verdict, Verdict::Ended(Err(failure)) if failure.kind == Kind::Memory) {
                 continue;
@@ -137,8 +162,8 @@ impl Plugin {
         }
     }
 
-    fn crashed(&self, error: &tokio::task::JoinError) -> (Ran, usize) {
-        let mut failure = Failure::new(Kind::Trap, format!("the host failed while calling the plugin: {error}"));
+    fn crashed(&self, cause: &impl Display) -> (Ran, usize) {
+        let mut failure = Failure::new(Kind::Trap, self.profile.report_crash(cause));
         failure.plugin.clone_from(&self.profile.spec.name);
         (Ran { verdict: Verdict::Ended(Err(failure)), fuel: 0, intact: false }, 0)
     }

@@ -6,6 +6,7 @@ mod limits;
 mod memory;
 mod misbehaviour;
 mod permissions;
+mod pools;
 
 use sandpost_tests::{Message, Rig};
 use serde_json::{Value, json};
