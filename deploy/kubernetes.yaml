@@ -31,17 +31,16 @@ spec:
             - { name: NATS_CREDS, value: /secrets/nats.creds }
           ports:
             - { name: admin, containerPort: 9090 }
+          # The application starts once its events will be kept. A first start may have to wait for NATS and compile
+          # every plugin, so it gets half an hour.
           startupProbe:
-            httpGet: { path: /healthz, port: admin }
+            httpGet: { path: /startedz, port: admin }
             periodSeconds: 2
-            failureThreshold: 60
+            timeoutSeconds: 2
+            failureThreshold: 900
+          # There is no readiness probe: it would take the application out of service whenever a route is in trouble.
           livenessProbe:
             httpGet: { path: /healthz, port: admin }
-            timeoutSeconds: 5
-          # This makes the whole pod unready. Remove it if the application should get traffic while NATS is down.
-          readinessProbe:
-            httpGet: { path: /readyz, port: admin }
-            periodSeconds: 5
             timeoutSeconds: 5
           resources:
             requests: { cpu: 250m, memory: 256Mi }

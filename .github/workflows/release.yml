@@ -13,9 +13,8 @@ jobs:
     strategy:
       matrix:
         include:
-          # The oldest runners, so that the binaries run on older C libraries.
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
           - { runner: macos-15, target: aarch64-apple-darwin }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
@@ -24,7 +23,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo build --release --locked --package sandpost
+      # A binary needs the C library that it was linked against, or a newer one. This image has glibc 2.35.
+      - if: runner.os == 'Linux'
+        run: >
+          docker run --rm --volume "$PWD:/source" --volume "$(rustc --print sysroot):/rust:ro" --workdir /source
+          --env RUSTC=/rust/bin/rustc buildpack-deps:jammy
+          /rust/bin/cargo build --release --locked --package sandpost
+      - if: runner.os == 'macOS'
+        run: cargo build --release --locked --package sandpost
       - name: Check that the binary runs and has the tag's version
         run: test "$(target/release/sandpost --version)" = "sandpost ${GITHUB_REF_NAME#v}"
       - name: Pack

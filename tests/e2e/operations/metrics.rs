@@ -1,54 +1,13 @@
 //! `/metrics`, as a real Prometheus server scrapes it, and as the manual lists it.
 
 use std::collections::BTreeSet;
-use std::process::Stdio;
 
-use sandpost_tests::{Port, Project, Rig, eventually, guest, module_hash, repository, until};
-use serde_json::Value;
-use tokio::net::TcpStream;
-use tokio::process::{Child, Command};
+use sandpost_tests::{Project, Rig, guest, module_hash, repository, until};
 
 use super::admin::Admin;
-use super::{CORE, DURABLE, project_with, tool};
+use super::prometheus::Prometheus;
+use super::{CORE, DURABLE, project_with};
 use crate::cast::{cast, cued, event, version};
-
-/// A Prometheus server that scrapes one host. Killed on drop.
-struct Prometheus {
-    api: Admin,
-    _process: Child,
-    _port: Port,
-}
-
-impl Prometheus {
-    /// It also loads the alerting rules that the manual recommends.
-    async fn scraping(target: &Admin, folder: &Project) -> Self {
-        let (port, rules) = (Port::reserve(), repository().join("deploy/alerts.yaml"));
-        let job = format!("{{job_name: sandpost, static_configs: [{{targets: [{:?}]}}]}}", target.address);
-        let config = format!("global: {{scrape_interval: 2s}}\nrule_files: [{rules:?}]\nscrape_configs: [{job}]");
-        folder.write("prometheus/prometheus.yml", config);
-        let mut command = Command::new(tool("PROMETHEUS"));
-        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
-        command.arg(format!("--web.listen-address={}", port.address())).current_dir(folder.path("prometheus"));
-        let mut process = command.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-        until("Prometheus to listen", async || {
-            assert_eq!(process.try_wait().unwrap(), None, "Prometheus refuses its configuration or the rules");
-            TcpStream::connect(port.address()).await.is_ok()
-        })
-        .await;
-        Self { api: Admin { address: port.address().to_string() }, _process: process, _port: port }
-    }
-
-    /// The value of a query, once it has one.
-    async fn value(&self, query: &str) -> f64 {
-        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        eventually(&format!("a value of {query}"), async || {
-            let answer = self.api.get(&format!("/api/v1/query?query={encoded}")).await;
-            assert_ne!(answer.status, 400, "{answer:?}");
-            serde_json::from_str::<Value>(&answer.body).ok()?["data"]["result"][0]["value"][1].as_str()?.parse().ok()
-        })
-        .await
-    }
-}
 
 #[tokio::test]
 async fn prometheus_reads_figures_that_agree_with_a_counted_run() {
@@ -65,7 +24,7 @@ async fn prometheus_reads_figures_that_agree_with_a_counted_run() {
     rig.project.install("down", "not a module");
     host.wait_for_log(&["refused plugin"]).await;
 
-    let prometheus = Prometheus::scraping(&admin, &rig.project).await;
+    let prometheus = Prometheus::scraping(&[&admin.address], &rig.project).await;
     let hash = module_hash(guest("script"));
     for query in [
         "up == 1",
@@ -84,6 +43,8 @@ async fn prometheus_reads_figures_that_agree_with_a_counted_run() {
         "sum(sandpost_backlog) == 0",
         "sandpost_retries_waiting{route='slow'} == 6",
         "sandpost_failed_queue_depth == 5",
+        "ALERTS{alertname='SandpostEventsFailed', name='shop'}",
+        "sandpost_log_lines_dropped_total == 0",
         "sandpost_delayed_waiting == 2",
         "sandpost_work_records == 8",
         "sandpost_call_duration_seconds_count{route='in'} == 56",
