@@ -47,6 +47,20 @@ async fn a_module_that_uses_gc_keeps_its_objects_while_its_garbage_is_collected(
 }
 
 #[tokio::test]
+async fn a_large_module_that_uses_gc_needs_no_data() {
+    let module = assemble(&format!(
+        r#"(module (type (array (mut i8))) (memory (export "memory") 1)
+            (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const 1024))
+            (func (export "sandpost:plugin/handler@0.1.0#handle")
+                (param i32 i32 i32 i32 i32 i32 i32 i32 i64 i32 i64 i32) (result i32)
+                {}
+                (i32.const 0)))"#,
+        "(drop (array.new_default 0 (i32.const 1)))".repeat(1_000)
+    ));
+    project(module, "").pipe(&[Message::new("in", "")]).await.exits(0);
+}
+
+#[tokio::test]
 async fn a_module_catches_its_own_exceptions() {
     let body = repeat(50_000, &format!("(i32.store8 (i32.const 258) {CATCH})"));
     assert_eq!(run(&body, "memory = '1MiB'\ntimeout = '80s'").await.text(), "wa!");

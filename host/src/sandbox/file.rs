@@ -107,6 +107,8 @@ struct Outline<'a> {
     imports: Vec<&'a str>,
     exports: Vec<&'a str>,
     has_wit: bool,
+    /// Such a module keeps its objects in the GC heap, and may well have no data.
+    has_gc_types: bool,
     /// The size of the code section, if nothing follows it.
     final_code_bytes: usize,
 }
@@ -119,6 +121,9 @@ impl<'a> Outline<'a> {
                 Payload::Version { .. } => depth += 1,
                 Payload::End(_) => depth -= 1,
                 _ if depth > 1 => {}
+                Payload::TypeSection(section) => {
+                    outline.has_gc_types = section.into_iter_err_on_gc_types().any(|it| it.is_err());
+                }
                 Payload::ImportSection(section) => {
                     section.into_imports().try_for_each(|import| import.map(|it| outline.imports.push(it.module)))?;
                 }
@@ -162,7 +167,7 @@ impl<'a> Outline<'a> {
 
 /// Makes a component of a core module, adding our WIT if its toolchain did not, and an adapter if it uses WASI 0.1.
 fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>, LoadError> {
-    if !outline.has_wit && outline.final_code_bytes > COMPILED_CODE_BYTES {
+    if !outline.has_wit && !outline.has_gc_types && outline.final_code_bytes > COMPILED_CODE_BYTES {
         return Err(LoadError::Damaged("it ends before its data".into()));
     }
     let encode = || {
