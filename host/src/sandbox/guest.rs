@@ -14,6 +14,7 @@ use super::{
     budget::Share,
     console::{Channel, Console, Stream},
     http::Outgoing,
+    http_handles::{HttpHandles, TooMuchHeld},
     plugin::Profile,
     pool::{MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES},
     yielding::{self, Hook},
@@ -49,6 +50,7 @@ pub struct Guest {
     wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
     http: WasiHttpCtx,
     outgoing: Outgoing,
+    http_handles: HttpHandles,
     pub hook: Hook,
 }
 
@@ -67,6 +69,7 @@ impl Guest {
             wasi: None,
             http,
             outgoing,
+            http_handles: HttpHandles::default(),
             hook: Hook::default(),
         };
         let mut store = Store::new(module.pre.engine(), guest);
@@ -80,6 +83,10 @@ impl Guest {
     pub fn importing(&mut self) -> &mut Self {
         self.hook.note_import();
         self
+    }
+
+    pub fn check_http_handles(&mut self) -> Result<(), TooMuchHeld> {
+        self.http_handles.check(&mut self.table)
     }
 
     pub fn call(&self) -> &Arc<Call> {
@@ -183,6 +190,7 @@ impl WasiView for Guest {
 impl WasiHttpView for Guest {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         self.importing();
+        self.http_handles.have_changed = true;
         self.outgoing.call.clone_from(&self.call);
         WasiHttpCtxView { hooks: &mut self.outgoing, table: &mut self.table, ctx: &mut self.http }
     }

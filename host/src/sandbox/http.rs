@@ -166,6 +166,11 @@ impl Outgoing {
 type Sent = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 impl WasiHttpHooks for Outgoing {
+    /// The host keeps two chunks of each body that is not yet being sent. By default they are 1 MiB each.
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        LARGE_BODY_BYTES
+    }
+
     fn send_request(
         &mut self,
         request: Request<WasiBody>,

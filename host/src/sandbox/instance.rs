@@ -15,6 +15,7 @@ use super::{
     console::MAX_MESSAGE_BYTES,
     gate,
     guest::{Guest, MAX_HANDLES, MAX_LIFTED_BYTES, OutOfMemory},
+    http_handles::TooMuchHeld,
     module::Exports,
     plugin::Profile,
 };
@@ -113,7 +114,7 @@ impl Instance {
 
     fn diagnose(&self, error: &wasmtime::Error) -> Box<Failure> {
         let (guest, cause) = (self.store.data(), error.root_cause().to_string());
-        let mut failure = if error.is::<OutOfMemory>() {
+        let mut failure = if error.is::<OutOfMemory>() || error.is::<TooMuchHeld>() {
             Failure::new(Kind::Memory, cause)
         } else if error.is::<GcHeapOutOfMemory<()>>() || error.downcast_ref() == Some(&Trap::AllocationTooLarge) {
             // When a GC heap may not grow, wasmtime drops the limiter's error and collects instead.

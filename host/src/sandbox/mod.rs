@@ -9,6 +9,7 @@ mod file;
 mod gate;
 mod guest;
 mod http;
+mod http_handles;
 mod imports;
 mod instance;
 mod module;

@@ -27,7 +27,13 @@ pub fn needs_hook(component: &Component) -> bool {
 
 pub fn set_up(store: &mut Store<Guest>, needs_hook: bool) -> wasmtime::Result<()> {
     if needs_hook {
-        store.call_hook(force_yield_if_due);
+        store.call_hook(|mut store, crossing| {
+            // A store has one hook, and it is the only way to trap after one of WASI's functions.
+            if matches!(crossing, CallHook::ReturningFromHost) {
+                store.data_mut().check_http_handles()?;
+            }
+            force_yield_if_due(store, crossing)
+        });
     }
     store.fuel_async_yield_interval(Some(SLICE_FUEL))
 }

@@ -28,7 +28,7 @@ async fn a_call_within_every_limit_succeeds() {
     stage.send(json!([posts(999, 0)])).await;
     stage.send(json!([posts(15, MAX_PAYLOAD - 100), subject_of(1_024), header_of(59 << 10)])).await;
     // Each of these timers takes two of the thousand handles.
-    stage.send(json!([{"handles": 500}, {"random": 64 << 10}])).await;
+    stage.send(json!([{"handles": 500}, {"random": 64 << 10}, {"drafts": [1_000, 8, 1_000]}])).await;
     stage.settled(Rig::EVENTS).await;
     assert_eq!([stage.bus.count(Rig::OUTPUTS).await, stage.bus.count(Rig::FAILED).await], [1_000 + 18 + 1, 0]);
 }
@@ -44,6 +44,8 @@ async fn a_call_past_a_limit_fails_and_posts_nothing() {
         (posts(1, 20 << 20), "output", "16 MiB"),
         (subject_of(1_025), "output", "1024"),
         (header_of(60 << 10), "output", "headers"),
+        (json!({"drafts": [5, 1 << 20, 0]}), "memory", "4 MiB"),
+        (json!({"drafts": [50, 8, 100_000]}), "memory", "4 MiB"),
         (json!({"handles": 501}), "trap", "handles"),
         (json!({"random": (64 << 10) + 1}), "trap", "65536"),
     ];

@@ -12,6 +12,12 @@ pub fn fetch(exchange: &Exchange) -> Result<Value, ErrorCode> {
     Ok(describe_response(response.status(), response.headers().has("x-mock"), &read_body(&response)?))
 }
 
+pub fn draft(method_length: usize, header_length: usize) -> OutgoingRequest {
+    let request = OutgoingRequest::new(Fields::from_list(&[("tag".into(), vec![b'x'; header_length])]).unwrap());
+    request.set_method(&Method::Other("X".repeat(method_length))).unwrap();
+    request
+}
+
 fn send(exchange: &Exchange) -> Result<IncomingResponse, ErrorCode> {
     let request = request(exchange)?;
     let body = request.body().unwrap();

@@ -15,7 +15,7 @@ use wasip2::sockets::network::{ErrorCode, IpAddressFamily, IpSocketAddress, Ipv4
 use wasip2::sockets::{ip_name_lookup, tcp_create_socket, udp_create_socket};
 
 use crate::calls::Exchange;
-use crate::fetch::fetch;
+use crate::fetch::{draft, fetch};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,8 @@ pub enum System {
     Random(u64),
     /// Holds this many handles at once.
     Handles(usize),
+    /// Holds this many unsent `wasi:http` requests, each with a method and a header of these lengths.
+    Drafts(usize, usize, usize),
     /// Lists the folders, variables, arguments and input that it was given.
     Surroundings,
     /// Opens a TCP connection to this port on loopback.
@@ -48,6 +50,9 @@ impl System {
             }
             Self::Random(count) => get_random_bytes(*count).iter().take(16).copied().collect(),
             Self::Handles(count) => (0..*count).map(|_| subscribe_duration(0)).collect::<Vec<_>>().len().into(),
+            Self::Drafts(count, method, header) => {
+                (0..*count).map(|_| draft(*method, *header)).collect::<Vec<_>>().len().into()
+            }
             Self::Surroundings => surroundings(),
             Self::Connect(port) => connect(*port).map_err(show)?.into(),
             Self::Bind(port) => bind(*port).map_err(show)?.into(),
