@@ -16,7 +16,12 @@ pub fn inherited(headers: &[Header]) -> Option<Header> {
 
 /// A plugin's `own` lists, all kept, followed by the inherited members whose keys it did not set.
 pub fn merge<'a>(own: impl IntoIterator<Item = &'a str>, inherited: &'a str) -> String {
-    let own: Vec<_> = own.into_iter().flat_map(members).collect();
+    let own = Vec::from_iter(own).join(",");
+    // Nothing more would fit, and a plugin could make the list long enough to stall the host while it is parsed.
+    if own.len() >= MAX_BYTES {
+        return own;
+    }
+    let own: Vec<_> = members(&own).collect();
     let own_keys: foldhash::HashSet<_> = own.iter().map(|member| key(member)).collect();
     extend(own, members(inherited).filter(|member| !own_keys.contains(key(member))))
 }
