@@ -3,8 +3,11 @@
 pub mod admin;
 pub mod hindrances;
 pub mod journal;
+pub mod log_queue;
 pub mod logs;
 mod metrics;
+mod otlp;
+pub mod panics;
 pub mod repeats;
 pub mod report;
 pub mod service;

@@ -10,6 +10,9 @@ use wasi_preview1_component_adapter_provider::{
 use wasmparser::{Parser, Payload};
 use wit_component::{ComponentEncoder, StringEncoding};
 
+use super::proposals;
+use crate::observe::panics::Panic;
+
 pub const MAX_MODULE_BYTES: u64 = 128 << 20;
 
 /// More code than anyone writes by hand, and no compiler emits this much without a data section after it.
@@ -48,6 +51,10 @@ pub enum LoadError {
     Unwrappable(String),
     #[error("it does not fit the host ({0}); a plugin may import only WASI 0.2 and `sandpost:plugin`")]
     Unlinkable(String),
+    #[error("it uses the WebAssembly proposal for {0}, which the host does not support; {1}")]
+    Proposal(String, &'static str),
+    #[error("{0}")]
+    Panicked(#[from] Panic),
     #[error("it starts with {0} of memory, which is more than its limit; raise `memory`")]
     StartsTooLarge(ByteSize),
     #[error("{0:#}")]
@@ -100,6 +107,8 @@ struct Outline<'a> {
     imports: Vec<&'a str>,
     exports: Vec<&'a str>,
     has_wit: bool,
+    /// Such a module keeps its objects in the GC heap, and may well have no data.
+    has_gc_types: bool,
     /// The size of the code section, if nothing follows it.
     final_code_bytes: usize,
 }
@@ -112,6 +121,9 @@ impl<'a> Outline<'a> {
                 Payload::Version { .. } => depth += 1,
                 Payload::End(_) => depth -= 1,
                 _ if depth > 1 => {}
+                Payload::TypeSection(section) => {
+                    outline.has_gc_types = section.into_iter_err_on_gc_types().any(|it| it.is_err());
+                }
                 Payload::ImportSection(section) => {
                     section.into_imports().try_for_each(|import| import.map(|it| outline.imports.push(it.module)))?;
                 }
@@ -155,7 +167,7 @@ impl<'a> Outline<'a> {
 
 /// Makes a component of a core module, adding our WIT if its toolchain did not, and an adapter if it uses WASI 0.1.
 fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>, LoadError> {
-    if !outline.has_wit && outline.final_code_bytes > COMPILED_CODE_BYTES {
+    if !outline.has_wit && !outline.has_gc_types && outline.final_code_bytes > COMPILED_CODE_BYTES {
         return Err(LoadError::Damaged("it ends before its data".into()));
     }
     let encode = || {
@@ -175,8 +187,6 @@ fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>,
         }
         encoder.encode()
     };
-    encode().map_err(|error| match error.downcast_ref::<wasmparser::BinaryReaderError>() {
-        Some(damage) => LoadError::Damaged(damage.to_string()),
-        None => LoadError::Unwrappable(format!("{error:#}")),
-    })
+    encode()
+        .map_err(|error| proposals::diagnose(module).unwrap_or_else(|| LoadError::Unwrappable(format!("{error:#}"))))
 }
