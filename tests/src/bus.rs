@@ -9,7 +9,7 @@ use async_nats::jetstream::stream::{Config, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context};
 use async_nats::{Client, Request, Subscriber};
 use futures_util::stream::{self, SelectAll, StreamExt};
-
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{Message, PATIENCE, eventually, in_time, until};
@@ -51,6 +51,34 @@ impl Bus {
     pub async fn try_request(&self, message: Message) -> Result<Message, async_nats::RequestError> {
         let request = Request::new().timeout(Some(PATIENCE)).headers(message.header_map());
         self.client.send_request(message.subject, request.payload(message.payload.into())).await.map(Message::from)
+    }
+
+    /// Calls the JetStream API, for settings that the client has no field for, and asserts that it succeeds.
+    pub async fn api(&self, call: &str, body: Value) -> Value {
+        let payload = if body.is_null() { String::new() } else { body.to_string() };
+        let answer = self.request(Message::new(format!("$JS.API.{call}"), payload)).await.data();
+        assert!(answer["error"].is_null(), "{call}: {answer}");
+        answer
+    }
+
+    /// Creates a stream from its JSON configuration.
+    pub async fn add_stream(&self, config: Value) {
+        self.api(&format!("STREAM.CREATE.{}", config["name"].as_str().unwrap()), config).await;
+    }
+
+    /// Replaces these fields of a stream's configuration.
+    pub async fn edit_stream(&self, name: &str, changes: Value) {
+        let mut config = self.api(&format!("STREAM.INFO.{name}"), Value::Null).await["config"].take();
+        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.api(&format!("STREAM.UPDATE.{name}"), config).await;
+    }
+
+    /// Creates a durable consumer with explicit acknowledgements, and these fields.
+    pub async fn add_consumer(&self, stream: &str, name: &str, mut config: Value) {
+        config["durable_name"] = name.into();
+        config["ack_policy"] = "explicit".into();
+        let request = json!({"stream_name": stream, "config": config});
+        self.api(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), request).await;
     }
 
     /// A core subscription that the server has confirmed.

@@ -5,9 +5,8 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{ClusterInfo, Config};
 use async_nats::jetstream::{Context, ContextBuilder};
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
-use crate::{Bus, Message, Port, Server, eventually, until};
+use crate::{Bus, Port, Server, eventually, until};
 
 /// A request that meets an election gets no answer at all, so it is soon given up and asked again.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,12 +21,22 @@ impl Cluster {
 
     /// Returns once the cluster can place a stream on all its nodes.
     pub async fn start() -> Self {
-        let ports: Vec<Port> = (0..Self::NODES).map(|_| Port::reserve()).collect();
-        let start = |node| Server::stopped().config(&node_config(node, &ports)).started();
-        let cluster = Self { nodes: join_all((0..Self::NODES).map(start)).await, _route_ports: ports };
+        Self::start_with(|_| String::new()).await
+    }
+
+    /// `more` gives each node, by its index, more configuration. A node's name, `node-N`, is also its tag.
+    pub async fn start_with(more: impl Fn(usize) -> String) -> Self {
+        let cluster = Self::unformed(more).await;
         let (jetstream, probe) = (cluster.impatient().await, Self::replicated("PROBE", "probe"));
         until("the cluster to form", async || jetstream.create_stream(probe.clone()).await.is_ok()).await;
         cluster
+    }
+
+    /// Returns as soon as the nodes run, for a cluster that lets in no client without credentials.
+    pub async fn unformed(more: impl Fn(usize) -> String) -> Self {
+        let ports: Vec<Port> = (0..Self::NODES).map(|_| Port::reserve()).collect();
+        let start = |node| Server::stopped().config(&(node_config(node, &ports) + &more(node))).started();
+        Self { nodes: join_all((0..Self::NODES).map(start)).await, _route_ports: ports }
     }
 
     /// A stream with a copy on every node.
@@ -50,17 +59,6 @@ impl Cluster {
         let jetstream = self.impatient().await;
         let leader = async || peers(&jetstream, stream).await?.leader?.strip_prefix("node-")?.parse().ok();
         eventually(&format!("{stream} to have a leader"), leader).await
-    }
-
-    /// Has the leader of `stream` step down, and waits until there is one again.
-    pub async fn depose_leader(&self, stream: &str) {
-        let (bus, call) = (self.bus().await, Message::new(format!("$JS.API.STREAM.LEADER.STEPDOWN.{stream}"), ""));
-        let steps_down = async || {
-            let answer = timeout(ELECTION_TIMEOUT, bus.try_request(call.clone())).await;
-            matches!(answer, Ok(Ok(answer)) if answer.data()["success"] == true)
-        };
-        until(&format!("the leader of {stream} to step down"), steps_down).await;
-        self.leader_of(stream).await;
     }
 
     /// Waits until no copy of `stream` lags, so that any one node may be lost.
@@ -92,6 +90,6 @@ async fn peers(jetstream: &Context, stream: &str) -> Option<ClusterInfo> {
 fn node_config(node: usize, ports: &[Port]) -> String {
     let (listen, routes) = (ports[node].address(), ports.iter().map(Port::nats_url).collect::<Vec<_>>());
     format!(
-        "server_name: node-{node}\ncluster {{ name: test, listen: \"{listen}\", no_advertise: true, routes: {routes:?} }}"
+        "server_name: node-{node}\nserver_tags: [node-{node}]\ncluster {{ name: test, listen: \"{listen}\", no_advertise: true, routes: {routes:?} }}\n"
     )
 }

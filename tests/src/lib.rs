@@ -14,6 +14,7 @@ mod bus;
 mod cluster;
 mod command;
 mod host;
+mod leaf;
 mod message;
 mod mock;
 mod panics;
@@ -30,6 +31,7 @@ pub use bus::{Bus, Subscription};
 pub use cluster::Cluster;
 pub use command::{Output, Sandpost};
 pub use host::Host;
+pub use leaf::LeafPort;
 pub use message::Message;
 pub use mock::{Call, Mock};
 pub use paths::{

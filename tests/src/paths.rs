@@ -44,11 +44,11 @@ pub fn example(name: &str) -> Vec<u8> {
     read_module(&repository().join("plugins"), name)
 }
 
-/// `NATS_SERVER`, or the first on the path, in Debian's place for it, or where `cargo xtask` unpacks it without root.
+/// `NATS_SERVER`, or the current one that `cargo xtask` has unpacked, or the first on the path.
 pub fn server_binary() -> PathBuf {
     let cache = from_env("XDG_CACHE_HOME").unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
-    let (path, unpacked) = (env::var_os("PATH").unwrap_or_default(), cache.join("sandpost-dev/nats-server/usr"));
-    let folders = env::split_paths(&path).chain(["/usr/sbin".into(), unpacked.join("sbin"), unpacked.join("bin")]);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = [cache.join("sandpost-dev/nats-server-current/usr/sbin")].into_iter().chain(env::split_paths(&path));
     let found = || folders.map(|folder| folder.join("nats-server")).find(|file| file.is_file());
     from_env("NATS_SERVER").or_else(found).expect("no nats-server; `cargo xtask test` installs one")
 }

@@ -33,9 +33,13 @@ impl Server {
 
     /// Sets the text of the configuration file, for the next start.
     pub fn config(self, text: &str) -> Self {
+        self.write_config(text);
+        self
+    }
+
+    fn write_config(&self, text: &str) {
         // An empty file is an error to newer servers.
         fs::write(self.folder.path().join("server.conf"), format!("logtime: true\n{text}")).unwrap();
-        self
     }
 
     pub fn without_jetstream(mut self) -> Self {
@@ -52,11 +56,13 @@ impl Server {
     pub async fn restart(&mut self) {
         self.kill();
         let address = self.address();
+        let is_silent = fs::read_to_string(self.folder.path().join("server.conf")).unwrap().contains("handshake_first");
         let process = self.command().spawn().expect("cannot start nats-server; set NATS_SERVER to its path");
         let process = self.process.insert(process);
         until("the server to start", async || {
             assert_eq!(process.try_wait().unwrap(), None, "the server exited");
-            greets(address).await
+            // One that wants the TLS handshake first says nothing to a plain client.
+            if is_silent { TcpStream::connect(address).await.is_ok() } else { greets(address).await }
         })
         .await;
     }
@@ -74,6 +80,15 @@ impl Server {
         let mut process = self.process.take().expect("the server is not running");
         kill_process(Pid::from_child(&process), Signal::INT).unwrap();
         process.wait().unwrap();
+    }
+
+    /// Has the running server take this configuration.
+    pub async fn reload(&self, text: &str) {
+        self.write_config(text);
+        let reloads = || self.log().matches("Reloaded server configuration").count();
+        let before = reloads();
+        kill_process(Pid::from_child(self.process.as_ref().expect("the server is not running")), Signal::HUP).unwrap();
+        until("the server to reload", async || reloads() > before).await;
     }
 
     /// The file in which it keeps what a consumer has delivered.

@@ -20,14 +20,15 @@ Usage: cargo xtask TASK
 
   demo          Run the host on a private server, post orders, and swap a plugin live
   plugins       Build the Rust example plugins into plugins/; with --all, the others too
-  test [ARGS]   Run every test; ARGS go to `cargo test`
+  test [ARGS]   Run every test on a current nats-server, then those that face it on the system's;
+                ARGS go to `cargo test`, and leave out the second part
   lint          Check the format, the lints and the types of every workspace and SDK
   bench [ARGS]  Time the release host beside its baselines; ARGS go to the benchmark
   soak [ARGS]   Run the fault tests at length, on the release host; ARGS go to `cargo test`
 
 Each task first installs what it needs, and says so.
 
-  NATS_SERVER       A nats-server to use, instead of finding or installing one
+  NATS_SERVER       The only nats-server to use, instead of finding or installing any
   SANDPOST_BIN      A host to use, instead of building one
   CARGO_TARGET_DIR  Where builds go; guests go to its `guests` folder";
 

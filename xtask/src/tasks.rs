@@ -11,6 +11,24 @@ use crate::languages::{self, Languages};
 use crate::layout::{Layout, path_from_env};
 use crate::tools::{nats, operations};
 
+/// The end-to-end tests whose outcome depends on the server, which an older one must pass too.
+const BROKER_FACING: [&str; 14] = [
+    "brokers::",
+    "capabilities::state::",
+    "compatibility::",
+    "containment::permissions::",
+    "durable::",
+    "faults::",
+    "operations::connections::",
+    "operations::logins::",
+    "operations::status::",
+    "operations::tls::",
+    "post::",
+    "reliability::",
+    "requests::",
+    "servers::",
+];
+
 #[derive(Clone, Copy)]
 pub enum Profile {
     Dev,
@@ -32,10 +50,24 @@ pub fn test(layout: &Layout, arguments: &[String]) -> Result<()> {
     let guests = Guests::set_up(layout)?;
     let languages = Languages::set_up(layout, &guests, languages::ALL)?;
     languages.test_natively()?;
-    let (mut suite, host) = (suite(layout, &guests, Profile::Dev, arguments)?, host(layout, Profile::Dev)?);
+    guests.test_natively()?;
+    let current = nats::for_tests(layout)?;
+    let parts = parts(layout, &guests, Profile::Dev)?;
+    let host = host(layout, Profile::Dev)?;
     languages.build_examples(&host)?;
     languages.prepare_tests(&host)?;
-    suite.envs(operations::set_up(layout)?).args(arguments).run()
+    let tools = operations::set_up(layout)?;
+    let run = |server: &nats::Server, arguments: &[String]| {
+        suite(layout, server, arguments).envs(parts.clone()).envs(tools.clone()).run()
+    };
+    run(&current, arguments)?;
+    if arguments.is_empty()
+        && let Some(older) = nats::older_than(layout, &current)?
+    {
+        let only = ["--test", "e2e", "--"].into_iter().chain(BROKER_FACING);
+        run(&older, &only.map(str::to_owned).collect::<Vec<_>>())?;
+    }
+    Ok(())
 }
 
 pub fn all_plugins(layout: &Layout) -> Result<()> {
@@ -45,8 +77,9 @@ pub fn all_plugins(layout: &Layout) -> Result<()> {
 }
 
 pub fn soak(layout: &Layout, arguments: &[String]) -> Result<()> {
-    let mut suite = suite(layout, &Guests::set_up(layout)?, Profile::Release, arguments)?;
-    suite.env("SANDPOST_SOAK", "1").arg("faults::").args(arguments).run()
+    let parts = parts(layout, &Guests::set_up(layout)?, Profile::Release)?;
+    let arguments = [&["faults::".to_owned()], arguments].concat();
+    suite(layout, &nats::preferred(layout)?, &arguments).envs(parts).env("SANDPOST_SOAK", "1").run()
 }
 
 pub fn bench(layout: &Layout, arguments: &[String]) -> Result<()> {
@@ -56,7 +89,12 @@ pub fn bench(layout: &Layout, arguments: &[String]) -> Result<()> {
     if given_host()?.is_some() {
         cargo(layout).args(["build", "--release", "--package", "sandpost-bench"]).run()?;
     }
-    Command::new(layout.target.join("release/sandpost-bench")).envs(parts).args(arguments).run()
+    let server = nats::preferred(layout)?;
+    Command::new(layout.target.join("release/sandpost-bench"))
+        .env("NATS_SERVER", server.path)
+        .envs(parts)
+        .args(arguments)
+        .run()
 }
 
 /// The host's binary: `SANDPOST_BIN`, or else a fresh build.
@@ -78,15 +116,20 @@ fn given_host() -> Result<Option<PathBuf>> {
     path_from_env("SANDPOST_BIN")
 }
 
-/// Runs the guests' native tests, and returns the command that runs the rest.
-fn suite(layout: &Layout, guests: &Guests, profile: Profile, arguments: &[String]) -> Result<Command> {
-    guests.test_natively()?;
+/// The command that runs the workspace's tests on `server`, but for those that need another version.
+fn suite(layout: &Layout, server: &nats::Server, arguments: &[String]) -> Command {
+    eprintln!("Testing on nats-server {} at {}", server.version, server.path.display());
     let mut cargo = cargo(layout);
-    cargo.arg("test").envs(parts(layout, guests, profile)?);
+    cargo.arg("test").env("NATS_SERVER", &server.path);
     if !names_a_package(arguments) {
         cargo.arg("--workspace");
     }
-    Ok(cargo)
+    cargo.args(arguments);
+    if !arguments.iter().any(|argument| argument == "--") {
+        cargo.arg("--");
+    }
+    cargo.args(server.unfit_modules().iter().flat_map(|module| ["--skip", module]));
+    cargo
 }
 
 /// Cargo ignores `--package` beside `--workspace`.
@@ -95,11 +138,10 @@ fn names_a_package(arguments: &[String]) -> bool {
     for_cargo.any(|argument| argument.starts_with("-p") || argument.starts_with("--package"))
 }
 
-/// Gets the real parts that tests and benchmarks drive, and returns the variables that name them.
-fn parts(layout: &Layout, guests: &Guests, profile: Profile) -> Result<[(&'static str, PathBuf); 3]> {
-    let server = nats::set_up(layout)?;
+/// Builds the real parts that tests and benchmarks drive, and returns the variables that name them.
+fn parts(layout: &Layout, guests: &Guests, profile: Profile) -> Result<[(&'static str, PathBuf); 2]> {
     guests.build_all()?;
-    Ok([("NATS_SERVER", server), ("SANDPOST_GUESTS", guests.modules()), ("SANDPOST_BIN", host(layout, profile)?)])
+    Ok([("SANDPOST_GUESTS", guests.modules()), ("SANDPOST_BIN", host(layout, profile)?)])
 }
 
 fn cargo(layout: &Layout) -> Command {

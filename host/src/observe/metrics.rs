@@ -9,6 +9,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use sandpost_core::route::Delivery;
+
 use super::{log_queue, report::Report, stats::Distribution};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -135,8 +137,14 @@ impl Report {
         });
         page.gauge(
             "route_up",
-            "1 if the route is serving or standing by",
-            all().map(|(labels, it)| (labels, matches!(it.status, "serving" | "standby").into())),
+            "1 if the route is serving, standing by or paused",
+            all().map(|(labels, it)| (labels, matches!(it.status, "serving" | "standby" | "paused").into())),
+        )?;
+        let core = tops().filter(|(_, top)| top.delivery == Delivery::Core);
+        page.counter(
+            "dropped_connections",
+            "How often a core route's connection was dropped, with the events that were on their way",
+            core.map(|(labels, top)| (labels, top.dropped_connections)),
         )?;
         page.counter(
             "events_received",

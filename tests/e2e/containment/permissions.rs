@@ -1,8 +1,9 @@
 //! The least permissions of `docs/security.md`, taken from the page itself.
 
-use sandpost_tests::{Host, Message, RawClient, Rig, Server, guest, repository, until};
+use sandpost_tests::{Host, Message, RawClient, Rig, Sandpost, Server, guest, repository, until};
 use serde_json::json;
 
+use crate::operations::admin::Admin;
 use crate::stage::{MAX_PAYLOAD, Stage, column};
 
 const PASSWORD: &str = "open-sesame";
@@ -25,8 +26,12 @@ async fn provisioned(config: &str) -> Stage {
     stage
 }
 
+fn as_shop(stage: &Stage) -> Sandpost {
+    stage.sandpost(&["run"]).env("NATS_USER", "shop").env("NATS_PASSWORD", PASSWORD)
+}
+
 fn start_as_shop(stage: &Stage) -> Host {
-    stage.sandpost(&["run"]).env("NATS_USER", "shop").env("NATS_PASSWORD", PASSWORD).spawn()
+    as_shop(stage).spawn()
 }
 
 #[tokio::test]
@@ -74,5 +79,47 @@ async fn a_host_that_may_not_hear_a_route_says_so_and_is_not_ready() {
         host.wait_for_log(&["route is waiting", route, "permission"]).await;
         host.stop().await;
         assert!(!host.is_ready());
+    }
+}
+
+mod since_2_14 {
+    use super::*;
+
+    const LONG_FORM: &str = "feature_flags { js_ack_fc_v2: true }\n";
+
+    #[tokio::test]
+    async fn the_documented_permissions_allow_the_longer_form_of_acknowledgement() {
+        let stage = provisioned(&format!("{LONG_FORM}{}", from_the_page("conf"))).await;
+        let _host = start_as_shop(&stage).ready().await;
+        stage
+            .send(json!([{"fail": {"until": 2, "after_ms": 1}}, {"post": {"subject": "out.later", "delay_ms": 1}}]))
+            .await;
+        stage.outputs(2).await;
+        stage.settled(Rig::EVENTS).await;
+        assert!(!stage.server.log().contains("Violation"), "{}", stage.server.log());
+    }
+
+    fn without_the_longer_form() -> String {
+        from_the_page("conf").lines().filter(|line| !line.contains("ACK.*.*")).collect::<Vec<_>>().join("\n")
+    }
+
+    #[tokio::test]
+    async fn a_route_that_may_not_use_the_longer_form_waits_if_the_server_does() {
+        let stage = provisioned(&format!("{LONG_FORM}{}", without_the_longer_form())).await;
+        let (_host, admin) = Admin::run(as_shop(&stage)).await;
+        stage.send(json!([])).await;
+        admin
+            .readiness_becomes(503, "route main: the server's permissions do not allow this user to acknowledge")
+            .await;
+    }
+
+    #[tokio::test]
+    async fn it_is_warned_and_serves_on_if_the_server_does_not() {
+        let stage = provisioned(&without_the_longer_form()).await;
+        let (host, admin) = Admin::run(as_shop(&stage)).await;
+        host.wait_for_log(&["may not publish to `$JS.ACK.*.*.shop-events.>`"]).await;
+        stage.send(json!([])).await;
+        stage.settled(Rig::EVENTS).await;
+        assert_eq!(admin.get("/readyz").await.status, 200);
     }
 }

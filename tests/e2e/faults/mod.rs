@@ -65,12 +65,6 @@ async fn while_the_server_and_the_network_fail_too_nothing_is_lost_or_out_of_ord
 }
 
 #[tokio::test]
-async fn while_a_cluster_loses_its_leaders_nothing_is_lost_or_out_of_order() {
-    let deck = [LoseLeader, KillHost, Cut, Reload, RetryFailed];
-    endure(Servers::cluster().await, &deck, scaled(1, 10), scaled(3_000, 100_000)).await;
-}
-
-#[tokio::test]
 async fn the_checker_notices_one_event_that_is_acknowledged_early() {
     let mut world = World::new(Servers::one().await).await;
     let bus = world.bus().await;
@@ -82,4 +76,14 @@ async fn the_checker_notices_one_event_that_is_acknowledged_early() {
 
     world.start_hosts().await;
     assert_eq!(traffic.account(Repeats::Forbidden).await, [Breach::Lost(ledger::number(&stolen.message.into()))]);
+}
+
+mod since_2_10 {
+    use super::*;
+
+    #[tokio::test]
+    async fn while_a_cluster_loses_its_leaders_nothing_is_lost_or_out_of_order() {
+        let deck = [LoseLeader, KillHost, Cut, Reload, RetryFailed];
+        endure(Servers::cluster().await, &deck, scaled(1, 10), scaled(3_000, 100_000)).await;
+    }
 }

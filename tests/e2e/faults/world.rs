@@ -169,21 +169,14 @@ fn manifest(edition: usize) -> String {
     )
 }
 
-/// A 2.9 node that is killed can come back with a copy that differs from the others', even of a plain stream. So there
-/// the first leader stays dead, and later ones are asked to step down.
 async fn lose_leader(cluster: &mut Cluster, rng: &mut fastrand::Rng) {
     let streams = [Rig::EVENTS, KEYED_STREAM, WORK, Rig::OUTPUTS, "shop-leases"];
     let stream = streams[rng.usize(..streams.len())];
-    if !cluster.nodes.iter().all(Server::is_running) {
-        return cluster.depose_leader(stream).await;
-    }
     let leader = cluster.leader_of(stream).await;
     cluster.nodes[leader].kill();
     cluster.leader_of(stream).await;
-    if cluster.bus().await.client.is_server_compatible(2, 10, 0) {
-        cluster.nodes[leader].restart().await;
-        for stream in streams {
-            cluster.wait_for_copies(stream).await;
-        }
+    cluster.nodes[leader].restart().await;
+    for stream in streams {
+        cluster.wait_for_copies(stream).await;
     }
 }

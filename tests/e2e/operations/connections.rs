@@ -1,7 +1,7 @@
 //! Several servers, domains, inbox prefixes, replicas and permissions.
 
 use async_nats::ConnectOptions;
-use sandpost_tests::{Bus, Cluster, Port, Rig, Sandpost, Server, until};
+use sandpost_tests::{Bus, Cluster, LeafPort, Rig, Sandpost, Server, until};
 
 use super::admin::Admin;
 use super::{CORE, project_with, server_with, serves};
@@ -22,13 +22,11 @@ async fn a_host_passes_over_a_dead_server_and_moves_on_when_its_own_dies() {
 #[tokio::test]
 async fn a_host_on_a_leaf_node_works_in_the_domain_that_it_names() {
     for (table, variable) in [("domain = 'hub'", "edge"), ("", "hub")] {
-        let port = Port::reserve();
-        let hub =
-            server_with(&format!("jetstream {{ domain: hub }}\nleafnodes {{ listen: \"{}\" }}", port.address())).await;
-        let remote = format!("leafnodes {{ remotes: [{{ url: {:?} }}] }}", port.nats_url());
-        let edge = server_with(&format!("jetstream {{ domain: edge }}\n{remote}")).await;
+        let port = LeafPort::reserve();
+        let hub = server_with(&format!("jetstream {{ domain: hub }}\n{}", port.hub_config())).await;
+        let edge = server_with(&format!("jetstream {{ domain: edge }}\n{}", port.leaf_config())).await;
         let (rig, at_edge) = (Rig::on(hub, project_with(table)).await, edge.bus().await);
-        until("the leaf to join", async || at_edge.try_request(event("$JS.hub.API.INFO")).await.is_ok()).await;
+        edge.wait_for_domain("hub").await;
 
         let _host = rig.project.sandpost(&["run"]).on(&edge).env("NATS_JS_DOMAIN", variable).spawn().ready().await;
         rig.bus.publish(event("in")).await;
@@ -96,14 +94,22 @@ async fn a_route_that_may_not_read_its_subject_or_its_consumer_is_named_and_unre
     }
 }
 
-#[tokio::test]
-async fn streams_get_three_replicas_on_a_cluster_unless_the_manifest_says_otherwise() {
-    for (table, replicas) in [("", 3), ("replicas = 2", 2)] {
-        let (cluster, project) = (Cluster::start().await, project_with(table));
-        let _host = project.sandpost(&["run", "--nats", &cluster.url()]).spawn().ready().await;
-        let jetstream = cluster.bus().await.jetstream;
-        for name in [Rig::EVENTS, Rig::FAILED, "shop-work"] {
-            assert_eq!(jetstream.get_stream(name).await.unwrap().cached_info().config.num_replicas, replicas, "{name}");
+mod since_2_10 {
+    use super::*;
+
+    #[tokio::test]
+    async fn streams_get_three_replicas_on_a_cluster_unless_the_manifest_says_otherwise() {
+        for (table, replicas) in [("", 3), ("replicas = 2", 2)] {
+            let (cluster, project) = (Cluster::start().await, project_with(table));
+            let _host = project.sandpost(&["run", "--nats", &cluster.url()]).spawn().ready().await;
+            let jetstream = cluster.bus().await.jetstream;
+            for name in [Rig::EVENTS, Rig::FAILED, "shop-work"] {
+                assert_eq!(
+                    jetstream.get_stream(name).await.unwrap().cached_info().config.num_replicas,
+                    replicas,
+                    "{name}"
+                );
+            }
         }
     }
 }

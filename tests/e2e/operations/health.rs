@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz`, and what else the admin address will and will not do.
 
-use sandpost_tests::{Rig, Server, guest};
+use sandpost_tests::{Rig, Server, guest, until};
 
 use super::admin::Admin;
 use super::project_with;
@@ -48,4 +48,23 @@ async fn the_admin_address_only_reads_and_a_taken_one_stops_the_start() {
     assert!(admin.get("/").await.head.contains("content-security-policy: default-src 'none'"));
     let second = project.sandpost(&["run"]).env("SANDPOST_ADMIN", &admin.address).output().await.exits(1);
     assert!(second.stderr.contains(&admin.address), "{second:?}");
+}
+
+#[tokio::test]
+async fn a_host_has_started_once_its_subjects_are_captured_and_stays_so_through_any_trouble() {
+    let mut server = Server::stopped();
+    let project = project_with("provision = false");
+    let (host, admin) = Admin::spawn(project.sandpost(&["run"]).on(&server)).await;
+    assert_eq!(admin.get("/startedz").await.status, 503);
+    server.restart().await;
+    host.wait_for_log(&["route is waiting", "route=in"]).await;
+    let waiting = admin.get("/startedz").await;
+    assert!(waiting.status == 503 && waiting.body.contains("sandpost provision"), "{waiting:?}");
+
+    project.sandpost(&["provision"]).on(&server).output().await.exits(0);
+    until("the host to have started", async || admin.get("/startedz").await.status == 200).await;
+    server.bus().await.publish(event("in")).await;
+    server.kill();
+    admin.readiness_becomes(503, "no connection").await;
+    assert_eq!(admin.get("/startedz").await.status, 200);
 }

@@ -1,11 +1,12 @@
 //! Each kind of login, right and wrong, on a server that demands it; and which setting beats which.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nkeys::KeyPair;
 use sandpost_tests::{Sandpost, Server};
-use serde_json::{Value, json};
 
-use super::{is_refused, project_with, server_with, serves};
+use super::admin::Admin;
+use super::{CORE, is_refused, project_with, server_with, serves};
+use crate::cast::{cast, manifest};
+use crate::operator::Operator;
 
 const RIGHT: &str = "right-horse-battery";
 const WRONG: &str = "wrong-horse-battery";
@@ -100,33 +101,41 @@ async fn an_nkey_logs_in() {
 
 #[tokio::test]
 async fn a_creds_file_logs_in() {
-    let (operator, system, account) = (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
-    let limits = json!({"conn": -1, "subs": -1, "data": -1, "payload": -1, "disk_storage": -1, "mem_storage": -1});
-    let config = format!(
-        "operator: {:?}\nsystem_account: {1}\nresolver: MEMORY\nresolver_preload: {{ {1}: {2:?}, {3}: {4:?} }}",
-        jwt(&operator, &operator, json!({"type": "operator"})),
-        system.public_key(),
-        jwt(&operator, &system, json!({"type": "account"})),
-        account.public_key(),
-        jwt(&operator, &account, json!({"type": "account", "limits": limits})),
-    );
+    let operator = Operator::unlimited();
     let ways = [Way::table("creds = 'secret'"), Way::variables(&[("NATS_CREDS", "secret")])];
-    only_the_right_secret_logs_in(&config, [&creds(&account), &creds(&KeyPair::new_account())], &ways).await;
+    only_the_right_secret_logs_in(&operator.config, [&operator.creds(), &Operator::unlimited().creds()], &ways).await;
 }
 
-fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
-    nats["version"] = 2.into();
-    let claims = json!({"iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
-    let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims];
-    let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+#[tokio::test]
+async fn a_renewed_creds_file_is_read_at_the_next_connect() {
+    let [first, second] = [Operator::unlimited(), Operator::unlimited()];
+    let configs = [&first.config, &second.config].map(String::as_str);
+    a_renewed_secret_logs_in("creds = 'secret'", configs, [&first.creds(), &second.creds()]).await;
 }
 
-fn creds(account: &KeyPair) -> String {
-    let user = KeyPair::new_user();
-    let block = |name, text: String| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
-    let token = jwt(account, &user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1}));
-    block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap())
+#[tokio::test]
+async fn a_renewed_token_or_password_is_read_at_the_next_connect() {
+    let tokens = [WRONG, RIGHT].map(|token| format!("authorization {{ token: {token:?} }}"));
+    a_renewed_secret_logs_in("token = '${file:secret}'", tokens.each_ref().map(String::as_str), [WRONG, RIGHT]).await;
+    let passwords = [WRONG, RIGHT].map(password_config);
+    let table = "user = 'ann'\npassword = '${file:secret}'";
+    a_renewed_secret_logs_in(table, passwords.each_ref().map(String::as_str), [WRONG, RIGHT]).await;
+}
+
+/// The server takes only the first secret, and after a restart only the second.
+async fn a_renewed_secret_logs_in(table: &str, configs: [&str; 2], secrets: [&str; 2]) {
+    let server = server_with(configs[0]).await;
+    let project = cast(&format!("[nats]\n{table}\n{CORE}"), "desk=reply", "");
+    project.write("secret", secrets[0]);
+    let (host, admin) = Admin::run(project.sandpost(&["run"]).on(&server)).await;
+
+    let _server = server.config(configs[1]).started().await;
+    admin.readiness_becomes(503, "uthorization").await;
+    project.write("secret", secrets[1]);
+    admin.readiness_becomes(200, "ready").await;
+    project.set_manifest(&manifest(&format!("max_hops = 3\n[nats]\n{table}\n{CORE}"), "desk=reply"));
+    host.wait_for_log(&["loaded manifest"]).await;
+    assert_eq!(host.lines(&["needs a restart"]), [""; 0]);
 }
 
 #[tokio::test]
@@ -157,7 +166,7 @@ async fn the_flag_beats_the_manifest_which_beats_the_variables() {
 async fn a_host_whose_login_is_revoked_is_unready_until_it_is_restored() {
     let mut server = server_with(&password_config(RIGHT)).await;
     let project = project_with(&format!("user = 'ann'\npassword = '{RIGHT}'"));
-    let (host, admin) = super::admin::Admin::run(project.sandpost(&["run"]).on(&server)).await;
+    let (host, admin) = Admin::run(project.sandpost(&["run"]).on(&server)).await;
     server = server.config(&password_config(WRONG)).started().await;
     host.wait_for_log(&["uthorization"]).await;
     admin.readiness_becomes(503, "no connection").await;

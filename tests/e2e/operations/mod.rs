@@ -1,6 +1,6 @@
 //! Running a host in production: logging in, health, logs, metrics, traces, status and the console.
 
-mod admin;
+pub mod admin;
 mod browser;
 mod connections;
 mod console;

@@ -3,6 +3,7 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use sandpost_tests::{Project, Sandpost, Server};
 
+use super::admin::Admin;
 use super::{is_refused, project_with, server_with, serves};
 
 /// Writes `NAME-ca.pem`, and `NAME.pem` and `NAME.key`, which it has signed for `address`.
@@ -82,4 +83,39 @@ async fn mutual_tls_takes_only_a_certificate_from_the_servers_authority() {
 async fn a_certificate_without_its_key_stops_the_start() {
     let output = project_with("").sandpost(&["run"]).env("NATS_CERT", "client.pem").output().await.exits(1);
     assert!(output.stderr.contains("NATS_KEY"), "{output:?}");
+}
+
+#[tokio::test]
+async fn renewed_certificates_are_read_at_the_next_connect() {
+    let table = "tls = { ca = 'server-ca.pem', cert = 'client.pem', key = 'client.key' }";
+    let (project, mut server) = set_up(table, "127.0.0.1", true).await;
+    let (_host, admin) = Admin::run(project.sandpost(&["run"]).on(&server)).await;
+    server.kill();
+    admin.readiness_becomes(503, "no connection").await;
+    issue(&project, "server", "127.0.0.1");
+    issue(&project, "client", "client");
+    server.restart().await;
+    admin.readiness_becomes(200, "ready").await;
+}
+
+mod since_2_10 {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_wants_the_handshake_first_is_reached_with_tls_first_and_named_without() {
+        for first in [true, false] {
+            let project = project_with(&format!("tls = {{ ca = 'server-ca.pem', first = {first} }}"));
+            issue(&project, "server", "127.0.0.1");
+            let [cert, key] = ["server.pem", "server.key"].map(|file| project.path(file));
+            let config =
+                format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, handshake_first: true, timeout: 60 }}");
+            let server = server_with(&config).await;
+            if first {
+                serves(&project, |it: Sandpost| it.on(&server)).await;
+            } else {
+                let output = project.sandpost(&["status"]).on(&server).output().await.exits(1);
+                assert!(output.stderr.contains("tls.first"), "{output:?}");
+            }
+        }
+    }
 }

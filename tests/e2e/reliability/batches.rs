@@ -159,21 +159,6 @@ async fn when_a_stream_fills_up_exactly_the_events_that_it_took_are_acknowledged
 }
 
 #[tokio::test]
-async fn a_burst_of_outputs_is_stored_once_even_if_it_floods_the_stream() {
-    let mut server = Server::start().await;
-    // Older servers queue without limit.
-    if server.bus().await.client.is_server_compatible(2, 11, 0) {
-        server = server.config("jetstream { max_buffered_msgs: 50 }").started().await;
-    }
-    let rig = rig(server, "", Config::default()).await;
-    rig.bus.publish_all(vec![cued("in.a", "h", &format!("post{}", " kept.a".repeat(100))); 20]).await;
-    let host = rig.run().await;
-    rig.bus.wait_until_settled("IN", "shop-in").await;
-    assert_eq!(rig.bus.count("KEPT").await, 2_000);
-    assert_eq!(host.lines(&["no answer came in time"]), [""; 0]);
-}
-
-#[tokio::test]
 async fn what_a_route_stored_before_it_became_core_has_no_ids_and_is_still_stored_once() {
     let rig = rig(Server::start().await, "", small_only()).await;
     rig.sandpost(&["provision"]).output().await.exits(0);
@@ -203,4 +188,21 @@ async fn retries_go_on_while_new_events_wait_for_a_full_stream() {
     until("the route to hold all that it will", async || pending().await.num_ack_pending >= 1_500).await;
     rig.project.set_manifest(&manifest(&route, "h g=nothing"));
     assert_eq!(seen(&rig.outputs(1).await[0]).subject, "in.retried");
+}
+
+/// Older servers queue without limit.
+mod since_2_11 {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_burst_of_outputs_is_stored_once_even_if_it_floods_the_stream() {
+        let server = Server::stopped().config("jetstream { max_buffered_msgs: 50 }").started().await;
+        let rig = rig(server, "", Config::default()).await;
+        rig.bus.publish_all(vec![cued("in.a", "h", &format!("post{}", " kept.a".repeat(1_000))); 5]).await;
+        let host = rig.run().await;
+        rig.bus.wait_until_settled("IN", "shop-in").await;
+        assert_eq!(rig.bus.count("KEPT").await, 5_000);
+        assert_eq!(host.lines(&["no answer came in time"]), [""; 0]);
+        assert!(rig.server.log().contains("excessive stream ingest rate"), "the stream was never flooded");
+    }
 }

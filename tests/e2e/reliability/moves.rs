@@ -89,7 +89,7 @@ async fn a_manifest_that_the_server_refuses_midway_moves_no_route() {
     let added = r#"route.new = { subject = "full", handler = "errand" }"#;
     stage.project.set_manifest(&stage.manifest(&[ON_B, added]));
     host.wait_for_log(&["refused manifest", "maximum consumers", "route `new`"]).await;
-    assert_eq!(stage.bus.owed("IN", &format!("{CONSUMER}-next")).await, None);
+    assert_eq!(stage.bus.owed("IN", &format!("{CONSUMER}~next")).await, None);
     send_to(&stage, "in.a", "/still").await;
     assert_visited_once_each(&stage, "IN", &["/still"]).await;
 }

@@ -29,28 +29,6 @@ async fn after_a_server_restart_what_was_running_is_finished_and_both_deliveries
 }
 
 #[tokio::test]
-async fn a_cluster_may_lose_the_leader_of_the_hosts_own_streams() {
-    let mut cluster = Cluster::start().await;
-    let bus = cluster.bus().await;
-    bus.jetstream.create_stream(Cluster::replicated(Rig::OUTPUTS, "out.>")).await.unwrap();
-    let project = project(&manifest(&[QUICK_RETRIES, "plugin.errand.allow.http = []"]));
-    let _host = project.sandpost(&["run", "--nats", &cluster.url()]).spawn().ready().await;
-    assert_serving(&bus).await;
-    for stream in [Rig::EVENTS, WORK, Rig::FAILED] {
-        assert_eq!(bus.jetstream.get_stream(stream).await.unwrap().cached_info().config.num_replicas, 3, "{stream}");
-    }
-
-    bus.publish(Message::json("in.a", json!([{"reject": "no"}]))).await;
-    let has_id = bus.wait_for(Rig::FAILED, 1).await[0].header("Nats-Msg-Id").is_some();
-    assert_eq!(has_id, bus.client.is_server_compatible(2, 10, 0), "ids make the replicas of 2.9 drift");
-
-    let leader = cluster.leader_of(Rig::EVENTS).await;
-    cluster.nodes[leader].kill();
-    cluster.leader_of(Rig::EVENTS).await;
-    assert_serving(&cluster.bus().await).await;
-}
-
-#[tokio::test]
 async fn a_deleted_consumer_is_made_again_and_neither_skips_new_events_nor_replays_old_ones() {
     let stage = Stage::new(&[r#"route.main.start = "new""#]).await;
     stage.bus.create_stream("IN", &["in.>"]).await;
@@ -89,6 +67,7 @@ async fn the_hosts_own_streams_are_made_again() {
         stage.bus.jetstream.delete_stream(stream).await.unwrap();
     }
     until("a new consumer", async || stage.bus.owed(Rig::EVENTS, CONSUMER).await.is_some()).await;
+    until("its subject", async || stage.stream_config(Rig::EVENTS).await.subjects == ["in.>"]).await;
     assert_serving(&stage.bus).await;
     stage.send(json!([{"reject": "no"}])).await;
     stage.expect_failure(1, "failed", "no").await;
@@ -140,27 +119,56 @@ async fn outputs_that_wait_for_a_full_stream_are_bounded_in_bytes() {
     assert_eq!(stage.bus.count(Rig::OUTPUTS).await, 200);
 }
 
-#[tokio::test]
-async fn outputs_wait_for_a_stream_whose_only_node_is_down() {
-    let (mut cluster, mock) = (Cluster::start().await, Mock::start().await);
-    cluster.bus().await.create_stream(Rig::OUTPUTS, &["out.>"]).await;
-    let home = cluster.leader_of(Rig::OUTPUTS).await;
-    let survivor = &cluster.nodes[(home + 1) % Cluster::NODES];
-    let (bus, project) = (survivor.bus().await, project(&manifest(&[]).replace("MOCK", &mock.origin())));
-    let host = project.sandpost(&["run"]).on(survivor).spawn().ready().await;
-    let held = json!([{"http": {"to": mock.url("/hold"), "timeout_ms": HOUR_MS}}]);
-    bus.publish_all(vec![Message::json("in.a", held); 5]).await;
-    mock.wait_for_calls(5).await;
+mod since_2_10 {
+    use super::*;
 
-    cluster.nodes[home].kill();
-    cluster.leader_of(Rig::EVENTS).await;
-    mock.release();
-    host.wait_for_log(&["waiting", Rig::OUTPUTS]).await;
-    // The cluster now lists the stream only as missing, and the host must not take its subject for a core one.
-    for _ in 0..2 {
-        let listed = async || bus.client.request("$JS.API.STREAM.LIST", "".into()).await.ok().map(Message::from);
-        until("a listing", async || listed().await.is_some_and(|list| list.text().contains("missing"))).await;
+    #[tokio::test]
+    async fn a_cluster_may_lose_the_leader_of_the_hosts_own_streams() {
+        let mut cluster = Cluster::start().await;
+        let bus = cluster.bus().await;
+        bus.jetstream.create_stream(Cluster::replicated(Rig::OUTPUTS, "out.>")).await.unwrap();
+        let project = project(&manifest(&[QUICK_RETRIES, "plugin.errand.allow.http = []"]));
+        let _host = project.sandpost(&["run", "--nats", &cluster.url()]).spawn().ready().await;
+        assert_serving(&bus).await;
+        for stream in [Rig::EVENTS, WORK, Rig::FAILED] {
+            assert_eq!(
+                bus.jetstream.get_stream(stream).await.unwrap().cached_info().config.num_replicas,
+                3,
+                "{stream}"
+            );
+        }
+
+        bus.publish(Message::json("in.a", json!([{"reject": "no"}]))).await;
+        assert!(bus.wait_for(Rig::FAILED, 1).await[0].header("Nats-Msg-Id").is_some());
+
+        let leader = cluster.leader_of(Rig::EVENTS).await;
+        cluster.nodes[leader].kill();
+        cluster.leader_of(Rig::EVENTS).await;
+        assert_serving(&cluster.bus().await).await;
     }
-    cluster.nodes[home].restart().await;
-    cluster.wait_for_count(Rig::OUTPUTS, 5).await;
+
+    #[tokio::test]
+    async fn outputs_wait_for_a_stream_whose_only_node_is_down() {
+        let (mut cluster, mock) = (Cluster::start().await, Mock::start().await);
+        cluster.bus().await.create_stream(Rig::OUTPUTS, &["out.>"]).await;
+        let home = cluster.leader_of(Rig::OUTPUTS).await;
+        let survivor = &cluster.nodes[(home + 1) % Cluster::NODES];
+        let (bus, project) = (survivor.bus().await, project(&manifest(&[]).replace("MOCK", &mock.origin())));
+        let host = project.sandpost(&["run"]).on(survivor).spawn().ready().await;
+        let held = json!([{"http": {"to": mock.url("/hold"), "timeout_ms": HOUR_MS}}]);
+        bus.publish_all(vec![Message::json("in.a", held); 5]).await;
+        mock.wait_for_calls(5).await;
+
+        cluster.nodes[home].kill();
+        cluster.leader_of(Rig::EVENTS).await;
+        mock.release();
+        host.wait_for_log(&["waiting", Rig::OUTPUTS]).await;
+        // The cluster now lists the stream only as missing, and the host must not take its subject for a core one.
+        for _ in 0..2 {
+            let listed = async || bus.client.request("$JS.API.STREAM.LIST", "".into()).await.ok().map(Message::from);
+            until("a listing", async || listed().await.is_some_and(|list| list.text().contains("missing"))).await;
+        }
+        cluster.nodes[home].restart().await;
+        cluster.wait_for_count(Rig::OUTPUTS, 5).await;
+    }
 }

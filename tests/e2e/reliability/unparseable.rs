@@ -1,7 +1,8 @@
 //! Headers that the server stores and the NATS client cannot parse.
 
-use sandpost_tests::{RawClient, Rig};
+use sandpost_tests::{RawClient, Rig, until};
 
+use crate::operations::admin::Admin;
 use crate::stage::{Stage, column, desk_answers};
 
 const ODD_HEADERS: [&[u8]; 2] = [b"Odd Name: value", b"Latin: caf\xe9"];
@@ -56,4 +57,20 @@ async fn an_unparseable_header_on_one_core_route_costs_another_nothing() {
     let right_behind_it = "PUB other _INBOX.test 2\r\nok\r\n".repeat(100);
     RawClient::connect(&stage.server).await.send([odd, &right_behind_it].concat().as_bytes()).await;
     assert!(replies.take(100).await.iter().all(|reply| reply.text() == "ok"));
+}
+
+#[tokio::test]
+async fn each_drop_of_a_core_routes_connection_is_counted() {
+    let stage = Stage::new(&[]).await;
+    let (_host, admin) = Admin::run(stage.sandpost(&["run"])).await;
+    let mut client = RawClient::connect(&stage.server).await;
+    for (odd, drops) in ODD_HEADERS.into_iter().zip(1..) {
+        client.publish("desk", &[odd], b"[]").await;
+        for metric in ["dropped_connections_total{route=\"desk\"}", "events_total{route=\"desk\",outcome=\"dropped\"}"]
+        {
+            let line = format!("sandpost_{metric} {drops}\n");
+            until(&line, async || admin.get("/metrics").await.body.contains(&line)).await;
+        }
+        desk_answers(&stage.bus).await;
+    }
 }

@@ -32,7 +32,7 @@ struct Project {
 }
 
 pub fn run(layout: &Layout) -> Result<()> {
-    let server = nats::set_up(layout);
+    let server = nats::preferred(layout).map(|server| server.path);
     Guests::set_up(layout)?.build_plugins()?;
     let project = Project::copy(&layout.root, tasks::host(layout, Profile::Dev)?)?;
     match server {

@@ -47,8 +47,13 @@ fn from_conda_forge(packages: &[String], prefix: &Path) -> Result<()> {
 
 /// Unpacks the system's `package`, but not its dependencies, into `prefix`, which appears whole or not at all.
 fn from_apt(package: &str, prefix: &Path) -> Result<()> {
-    let apt_get = on_path("apt-get").context("apt-get is not installed")?;
     eprintln!("Unpacking the system's {package} package into {}", prefix.display());
+    unpack_deb(package, None, prefix)
+}
+
+/// `source` is a line of `sources.list` to use in place of the system's.
+fn unpack_deb(package: &str, source: Option<&str>, prefix: &Path) -> Result<()> {
+    let apt_get = on_path("apt-get").context("apt-get is not installed")?;
     let cache = prefix.parent().context("the cache folder has no parent")?;
     fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
     let scratch = tempfile::tempdir_in(cache)?;
@@ -57,7 +62,14 @@ fn from_apt(package: &str, prefix: &Path) -> Result<()> {
     fs::create_dir(&download)?;
 
     // The system's package lists may be empty or stale, and only root can update them, so we fetch our own.
-    let options = [format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display())];
+    let mut options =
+        vec![format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display())];
+    if let Some(source) = source {
+        let list = scratch.path().join("sources.list");
+        fs::write(&list, source)?;
+        options.push(format!("-oDir::Etc::SourceList={}", list.display()));
+        options.push(format!("-oDir::Etc::SourceParts={}", download.display()));
+    }
     for verb in [&["update"][..], &["download", package]] {
         Command::new(&apt_get).current_dir(&download).arg("-qq").args(&options).args(verb).run()?;
     }

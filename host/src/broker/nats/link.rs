@@ -113,10 +113,6 @@ impl Link {
         self.client.connection_state() == State::Connected
     }
 
-    pub fn is_clustered(&self) -> bool {
-        self.client.server_info().cluster.is_some()
-    }
-
     pub fn changes(&self) -> watch::Receiver<u64> {
         self.state.changes.subscribe()
     }

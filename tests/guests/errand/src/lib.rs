@@ -44,6 +44,8 @@ enum Act {
     Repeat(u64, Box<Act>),
     /// Fails the event if the act is refused.
     Must(Box<Act>),
+    /// Reports only the length of the value that the act has read.
+    Length(Box<Act>),
     #[serde(untagged)]
     Call(Call),
     #[serde(untagged)]
@@ -102,6 +104,7 @@ impl Act {
             Self::Leak(bytes) => _ = black_box(vec![1u8; *bytes].leak()),
             Self::Repeat(times, act) => return (0..*times).try_fold(Value::Null, |_, _| act.run(event, posts)),
             Self::Must(act) => return act.run(event, posts).and_then(insist),
+            Self::Length(act) => return Ok(act.run(event, posts)?["value"].as_str().map_or(0, str::len).into()),
             Self::Call(call) => {
                 return Ok(call.run().unwrap_or_else(|it| refusal(&format!("{:?}", it.kind), it.message)));
             }
