@@ -8,6 +8,7 @@ mod containment;
 mod diagnostics;
 mod durable;
 mod explain;
+mod expressions;
 mod faults;
 mod gate;
 mod handmade;

@@ -34,12 +34,14 @@ impl Verdict<'_> {
 
 /// The matcher itself gives the verdicts; only the reasons are worked out here.
 pub fn explain<'r>(subscription: &'r Subscription, event: &Event) -> Vec<Verdict<'r>> {
-    let (top, facts) = (&subscription.route, Facts::new(event, &subscription.reads));
-    let keyless = subscription.order_key(&facts).err().map(|why| format!("{FAILS}: {why}"));
+    let top = &subscription.route;
+    // As in a host, the key and the match each have a budget of their own.
+    let facts = || Facts::new(event, &subscription.reads);
+    let keyless = subscription.order_key(&facts()).err().map(|why| format!("{FAILS}: {why}"));
     let delivered = top.subject.matches(&event.subject) && keyless.is_none();
-    let taken = if delivered { Matches::find(top, &facts).leaves.into_vec() } else { Vec::new() };
+    let taken = if delivered { Matches::find(top, &facts()).leaves.into_vec() } else { Vec::new() };
     let mut verdicts = Vec::new();
-    visit(top, None, &facts, &taken, &mut verdicts);
+    visit(top, None, &facts(), &taken, &mut verdicts);
     if top.subject.matches(&event.subject) && keyless.is_some() {
         verdicts.iter_mut().for_each(|verdict| verdict.reason = keyless.clone());
     }

@@ -22,6 +22,25 @@ pub struct Matches<'r> {
     claims: usize,
 }
 
+/// Matches that borrow nothing, and so can come back from another thread.
+pub struct MatchedPaths {
+    leaves: Vec<String>,
+    unreadable: Option<(String, String)>,
+    claims: usize,
+}
+
+impl MatchedPaths {
+    /// `top` is the route that they were found in.
+    pub fn within(self, top: &Route) -> Matches<'_> {
+        let route = |path: String| top.find(&path).expect("the path came from this route");
+        Matches {
+            leaves: self.leaves.into_iter().map(route).collect(),
+            unreadable: self.unreadable.map(|(path, why)| (route(path), why)),
+            claims: self.claims,
+        }
+    }
+}
+
 impl<'r> Matches<'r> {
     /// Matches an event that `route`'s subscription delivered.
     pub fn find(route: &'r Route, facts: &Facts<'_>) -> Self {
@@ -32,6 +51,14 @@ impl<'r> Matches<'r> {
             Err(why) => matches.cannot_read(route, why),
         }
         matches
+    }
+
+    pub fn into_paths(self) -> MatchedPaths {
+        MatchedPaths {
+            leaves: self.leaves.iter().map(|leaf| leaf.path.clone()).collect(),
+            unreadable: self.unreadable.map(|(route, why)| (route.path.clone(), why)),
+            claims: self.claims,
+        }
     }
 
     /// Goes on with a route whose subject and type fit.

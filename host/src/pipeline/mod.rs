@@ -1,5 +1,6 @@
 //! One event, start to finish: match, intercept, call, check the outputs, post them, and say how to settle it.
 
+mod evaluation;
 mod failing;
 mod intercept;
 mod plan;
@@ -24,12 +25,13 @@ use sandpost_core::{
 };
 use smallvec::SmallVec;
 
-use self::{failing::Doomed, plan::Plan, step::Stepped};
 pub use self::{
+    evaluation::Keyed,
     intercept::StandIn,
     step::Called,
     witness::{Moment, Witness},
 };
+use self::{failing::Doomed, plan::Plan, step::Stepped};
 use crate::{
     broker::{Assurance, Broker},
     clock::Clock,
@@ -105,7 +107,11 @@ impl<'a, B: Broker> Run<'a, B> {
     /// Most events have one step to take, and no progress to keep track of unless it fails. Such an event stops here
     /// once that step has been called, and [`Self::end`] does the rest. Any other is taken all the way.
     pub async fn begin(&self, parsed: Parsed) -> ControlFlow<Settled, Called<'a>> {
-        let route = match self.plan(parsed).map(Plan::into_lone_step) {
+        let plan = match self.plan_briefly(parsed) {
+            Some(plan) => plan.map(Plan::into_lone_step),
+            None => Ok(Box::pin(self.plan_on_worker()).await.into_lone_step()),
+        };
+        let route = match plan {
             Ok(Ok(route)) => route,
             Ok(Err(plan)) => return Break(Box::pin(self.carry_out(*plan)).await),
             Err(look_again_ms) => return Break(Settled::NotBefore(look_again_ms)),

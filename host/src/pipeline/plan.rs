@@ -1,7 +1,7 @@
 //! Decides what to do with a job: which routes to walk now, which must wait, and which have failed already.
 
 use sandpost_core::{
-    facts::{Facts, Parsed},
+    facts::Parsed,
     job::Task,
     matching::Matches,
     outcome::{Failure, Kind},
@@ -49,25 +49,30 @@ pub fn hand_back_until(due_ms: u64, known_since_ms: u64, now_ms: u64) -> Option<
 }
 
 impl<'a, B: Broker> Run<'a, B> {
+    /// None if matching is too much work for this thread.
     /// Fails with the time to look again if nothing at all can be done.
-    pub(super) fn plan(&self, parsed: Parsed) -> Result<Plan<'a>, u64> {
+    pub(super) fn plan_briefly(&self, parsed: Parsed) -> Option<Result<Plan<'a>, u64>> {
         match &self.job.progress.task {
-            Task::Route { except } => Ok(self.plan_routing(except, parsed)),
-            Task::Resume { branches } => self.plan_resuming(branches),
+            Task::Route { except } => Some(Ok(self.plan_routing(except, self.match_briefly(parsed)?))),
+            Task::Resume { branches } => Some(self.plan_resuming(branches)),
             Task::Post { .. } => {
                 let doomed =
                     self.doom_event(&self.subscription.route, *Failure::new(Kind::Unreadable, "not an event"), &[]);
-                Ok(Plan { doomed: vec![doomed], ..Plan::default() })
+                Some(Ok(Plan { doomed: vec![doomed], ..Plan::default() }))
             }
         }
     }
 
-    fn plan_routing(&self, except: &[String], parsed: Parsed) -> Plan<'a> {
-        let (top, event, mut plan) = (&self.subscription.route, &self.job.event, Plan::default());
-        let mut matches = Matches::default();
-        if !top.subject.leaves_alone(&event.subject) {
-            matches = Matches::find(top, &Facts::resume(event, &self.subscription.reads, parsed));
-        }
+    /// For a job that [`Self::plan_briefly`] gave up on.
+    pub(super) async fn plan_on_worker(&self) -> Plan<'a> {
+        let Task::Route { except } = &self.job.progress.task else { unreachable!("no other task is matched") };
+        self.plan_routing(except, self.match_on_worker().await)
+    }
+
+    fn plan_routing(&self, except: &[String], mut matches: Matches<'a>) -> Plan<'a> {
+        let top = &self.subscription.route;
+        let event = &self.job.event;
+        let mut plan = Plan::default();
         matches.leaves.retain(|leaf| !except.contains(&leaf.path));
         let max_hops = self.snapshot.manifest.max_hops;
         if !matches.leaves.is_empty() && event.hops() >= max_hops {

@@ -9,15 +9,20 @@ use sandpost_core::{
     route::Subscription,
     subject::Pattern,
 };
+use tokio::sync::Semaphore;
 
 use super::{Gate, Sandbox};
 use crate::outside::Outside;
 
 const DEFAULT_CONCURRENCY: usize = 256;
+/// Two, so that one costly event does not hold up every large one.
+const EVALUATION_THREADS: usize = 2;
 
 pub struct Caller {
     pub gate: Gate,
     pub outside: Outside,
+    /// A permit for each thread that the route's costly expressions may take.
+    pub evaluations: Arc<Semaphore>,
     route: Arc<Shared>,
     /// A plugin that asks its own route holds one of that route's places while it waits. So that it cannot be waiting
     /// for itself, such requests have places of their own at each hop count.
@@ -43,7 +48,9 @@ impl Caller {
     }
 
     fn of(route: Arc<Shared>, outside: Outside) -> Arc<Self> {
-        Arc::new(Self { gate: Gate::new(route.cores, route.concurrency), outside, route, nested: Mutex::default() })
+        let gate = Gate::new(route.cores, route.concurrency);
+        let evaluations = Arc::new(Semaphore::new(EVALUATION_THREADS));
+        Arc::new(Self { gate, outside, evaluations, route, nested: Mutex::default() })
     }
 
     /// The header to add to a plugin's request, if it is to this very route.

@@ -5,13 +5,13 @@ use std::{
     collections::VecDeque,
     pin::Pin,
     sync::atomic::Ordering::Relaxed,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use sandpost_core::{
-    facts::{Facts, Parsed},
+    facts::Parsed,
     job::Job,
     lanes::{Key, Lanes, Move, Ran},
     names::Place,
@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     broker::nats::{Delivery, Feed, Placement, Reading, Receipt, Shelf},
-    pipeline::{Arrival, Settled},
+    pipeline::{Arrival, Keyed, Settled},
 };
 
 /// Each takes a little memory. Past this many, no new events are taken until some are through.
@@ -89,8 +89,10 @@ enum Work {
     Open(Delivery),
 }
 
-struct Sources {
+struct Sources<'a> {
     events: Option<Feed>,
+    /// An event whose key is being worked out on another thread. Later ones may share that key, so they wait for it.
+    entering: Option<LocalBoxFuture<'a, Option<Work>>>,
     records: Option<Feed>,
     /// Keys whose shelves are due. They wait here, not among the moves, so that they hold up no new event.
     due: VecDeque<Key>,
@@ -105,8 +107,8 @@ impl Ordered<'_> {
         let events = session.open(&session.places.events, Reading::EventsInOrder).await;
         let records = session.open(&session.places.records, Reading::Records).await;
         self.station.set_status(self.host, Status::HoldsLease);
-        let mut sources =
-            Sources { events, records, due: VecDeque::new(), alarm: Box::pin(sleep(Duration::ZERO)), alarm_ms: 0 };
+        let alarm = Box::pin(sleep(Duration::ZERO));
+        let mut sources = Sources { events, entering: None, records, due: VecDeque::new(), alarm, alarm_ms: 0 };
         let stream = session.places.events.as_ref().map_or("", Placement::stream);
         let work = stream::poll_fn(|cx| self.next_work(&mut sources, stream, cx).map(Some))
             .take_until(session.ending.cancelled());
@@ -134,6 +136,7 @@ impl Ordered<'_> {
             () = finish_within(&session.hurry, self.host.finishing_time, all) => {}
         }
         self.lanes.take();
+        drop(sources.entering);
         close(sources.events, sources.records).await;
     }
 
@@ -141,7 +144,7 @@ impl Ordered<'_> {
         self.shelf.keys().await.into_iter().for_each(|key| self.lanes.borrow_mut().found_shelf(key));
     }
 
-    fn next_work(&self, sources: &mut Sources, stream: &str, cx: &mut Context<'_>) -> Poll<Work> {
+    fn next_work<'a>(&'a self, sources: &mut Sources<'a>, stream: &str, cx: &mut Context<'_>) -> Poll<Work> {
         loop {
             if self.resuming.get() < MOST_RESUMING
                 && let Some(key) = sources.due.pop_front()
@@ -159,16 +162,7 @@ impl Ordered<'_> {
                     if let Poll::Ready(Some(record)) = deliveries(&mut sources.records).poll_next_unpin(cx) {
                         return Poll::Ready(Work::Open(record));
                     }
-                    let Poll::Ready(Some(event)) = deliveries(&mut sources.events).poll_next_unpin(cx) else {
-                        return Poll::Pending;
-                    };
-                    let (job, fault, receipt) = event.into_job(stream);
-                    self.station.view().stats().received.add(1);
-                    let taken = Taken { job, parsed: Parsed::default(), receipt, is_new: true };
-                    if let Some(refusal) = match fault {
-                        Some(fault) => Some(Work::Refuse(taken, fault.to_owned())),
-                        None => self.enter(taken),
-                    } {
+                    if let Some(refusal) = ready!(self.take_event(sources, stream, cx)) {
                         return Poll::Ready(refusal);
                     }
                 }
@@ -176,7 +170,30 @@ impl Ordered<'_> {
         }
     }
 
-    fn alarm_rings(&self, sources: &mut Sources, cx: &mut Context<'_>) -> bool {
+    /// Brings the next event a step nearer to its lane. Returns the work of failing it if it can have none.
+    fn take_event<'a>(&'a self, sources: &mut Sources<'a>, stream: &str, cx: &mut Context<'_>) -> Poll<Option<Work>> {
+        if let Some(entering) = &mut sources.entering {
+            let refusal = ready!(entering.poll_unpin(cx));
+            sources.entering = None;
+            return Poll::Ready(refusal);
+        }
+        let Some(event) = ready!(deliveries(&mut sources.events).poll_next_unpin(cx)) else { return Poll::Pending };
+        let (job, fault, receipt) = event.into_job(stream);
+        self.station.view().stats().received.add(1);
+        let mut taken = Taken { job, parsed: Parsed::default(), receipt, is_new: true };
+        if let Some(fault) = fault {
+            return Poll::Ready(Some(Work::Refuse(taken, fault.to_owned())));
+        }
+        Poll::Ready(match self.key_briefly(&mut taken) {
+            Some(key) => self.enter(taken, key),
+            None => {
+                sources.entering = Some(self.enter_slowly(taken).boxed_local());
+                None
+            }
+        })
+    }
+
+    fn alarm_rings(&self, sources: &mut Sources<'_>, cx: &mut Context<'_>) -> bool {
         let (mut lanes, clock) = (self.lanes.borrow_mut(), &self.host.pipeline.clock);
         self.station.view().stats().keys_waiting.store(lanes.keys_waiting() as u64, Relaxed);
         let Some(due_ms) = lanes.next_alarm_ms() else { return false };
@@ -192,20 +209,28 @@ impl Ordered<'_> {
     }
 
     /// Puts an event in its key's lane. Returns the work of failing it if it has no key.
-    fn enter(&self, mut taken: Taken) -> Option<Work> {
-        let view = self.station.view();
-        let (subscription, facts) = (view.subscription(), Facts::new(&taken.job.event, &view.subscription().reads));
-        match subscription.order_key(&facts) {
+    fn enter(&self, taken: Taken, key: Keyed) -> Option<Work> {
+        match key {
             Ok(key) => {
-                taken.parsed = facts.suspend(&subscription.reads);
                 self.lanes.borrow_mut().arrive(key.unwrap_or_default(), taken);
                 None
             }
-            Err(why) => {
-                drop(facts);
-                Some(Work::Refuse(taken, why))
-            }
+            Err(why) => Some(Work::Refuse(taken, why)),
         }
+    }
+
+    /// None if the key is too much work for this thread.
+    fn key_briefly(&self, taken: &mut Taken) -> Option<Keyed> {
+        let view = self.station.view();
+        let (key, parsed) = view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).key_briefly()?;
+        taken.parsed = parsed;
+        Some(key)
+    }
+
+    async fn enter_slowly(&self, taken: Taken) -> Option<Work> {
+        let view = self.station.view();
+        let key = view.run(self.host, &self.station.caller, &taken.job, Arrival::Stored).key_on_worker().await;
+        self.enter(taken, key)
     }
 
     async fn carry_out(&self, work: Work) {
@@ -230,9 +255,13 @@ impl Ordered<'_> {
             }
             Work::Open(record) => {
                 let opened = self.host.nats().open_when_due(record, &self.host.pipeline.clock).await;
-                let taken =
-                    opened.map(|(job, receipt)| Taken { job, parsed: Parsed::default(), receipt, is_new: false });
-                if let Some(refusal) = taken.and_then(|taken| self.enter(taken)) {
+                let Some((job, receipt)) = opened else { return };
+                let mut taken = Taken { job, parsed: Parsed::default(), receipt, is_new: false };
+                let refusal = match self.key_briefly(&mut taken) {
+                    Some(key) => self.enter(taken, key),
+                    None => self.enter_slowly(taken).await,
+                };
+                if let Some(refusal) = refusal {
                     Box::pin(self.carry_out(refusal)).await;
                 }
             }

@@ -10,7 +10,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use sandpost_core::{
     event::{Event, Post},
-    facts::{Facts, Parsed},
+    facts::Parsed,
     job::{Job, Task},
     lanes::{Key, Lanes, Move, Ran},
     route::Delivery,
@@ -246,8 +246,10 @@ impl<'w> Simulation<'w> {
 
     async fn deliver_stored(&self, index: usize, job: Job) {
         let subscription = &self.snapshot.manifest.subscriptions[index];
-        let facts = Facts::new(&job.event, &subscription.reads);
-        let (key, parsed) = (subscription.order_key(&facts), facts.suspend(&subscription.reads));
+        let (key, parsed) = match self.run(index, &job).key_briefly() {
+            Some(keyed) => keyed,
+            None => (self.run(index, &job).key_on_worker().await, Parsed::default()),
+        };
         let settled = match key {
             Ok(Some(key)) => {
                 self.routes[index].lanes.borrow_mut().arrive(key, (job, parsed));
