@@ -96,6 +96,7 @@ typedef struct { const char *ptr; size_t len; } sp_json;
 
 // Missing unless the whole text is JSON, at most 256 deep.
 sp_json sp_json_parse(sp_str text);
+// Of a key that repeats, the last value: the one that a route's expressions saw.
 sp_json sp_json_get(sp_json object, const char *key);
 // Steps through an array: for (sp_json item = {0}; sp_json_next(array, &item);)
 bool sp_json_next(sp_json array, sp_json *item);

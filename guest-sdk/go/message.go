@@ -1,10 +1,13 @@
 package sandpost
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"time"
 )
+
+const byteOrderMark = "\ufeff"
 
 // A Header's name is case-sensitive and may repeat.
 type Header struct{ Name, Value string }
@@ -45,7 +48,7 @@ type Event struct {
 
 // JSON reads the payload into value. Returning its error rejects the event.
 func (e *Event) JSON(value any) error {
-	if err := json.Unmarshal(e.Payload, value); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(e.Payload, []byte(byteOrderMark)), value); err != nil {
 		return Reject("the payload is not JSON that fits: %v", err)
 	}
 	return nil

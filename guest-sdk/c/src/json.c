@@ -12,6 +12,7 @@
 enum { MAX_DEPTH = 256, REPLACEMENT = 0xFFFD };
 
 static const char ESCAPES[] = "\"\\/bfnrt", ESCAPED[] = "\"\\/\b\f\n\r\t";
+static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
 // Each `skip_` returns where its piece ends, or NULL if there is no such piece. Given NULL, it returns NULL.
 
@@ -101,7 +102,8 @@ static bool starts_with(sp_json value, const char *choices) {
 sp_json sp_json_parse(sp_str text) {
   if (!text.ptr) return (sp_json){0};
   const char *end = text.ptr + text.len;
-  sp_json value = value_at(skip_space(text.ptr, end), end);
+  const char *after_mark = skip_word(text.ptr, end, BYTE_ORDER_MARK);
+  sp_json value = value_at(skip_space(after_mark ? after_mark : text.ptr, end), end);
   return value.ptr && skip_space(value.ptr + value.len, end) == end ? value : (sp_json){0};
 }
 
@@ -109,12 +111,14 @@ sp_json sp_json_get(sp_json object, const char *key) {
   if (!starts_with(object, "{")) return (sp_json){0};
   const char *end = object.ptr + object.len, *at = skip_space(object.ptr + 1, end);
   sp_str name;
+  sp_json found = {0};
   for (sp_json quoted; sp_json_string(quoted = value_at(at, end), &name);) {
     sp_json value = value_at(skip_mark(quoted.ptr + quoted.len, end, ":"), end);
-    if (!value.ptr || sp_equals(name, key)) return value;
+    if (!value.ptr) return value;
+    if (sp_equals(name, key)) found = value;
     at = skip_mark(value.ptr + value.len, end, ",");
   }
-  return (sp_json){0};
+  return found;
 }
 
 bool sp_json_next(sp_json array, sp_json *item) {

@@ -2,7 +2,7 @@
 
 import { Retry } from "./failure.js";
 import { host } from "./host.js";
-import { HasHeaders, isJson, toBytes, toHeaders, toText } from "./values.js";
+import { HasHeaders, isJson, parseJson, toBytes, toHeaders, toText } from "./values.js";
 
 /** @import { Headers, HeadersLike } from "./values.js" */
 /** @typedef {{ method: string, url: string, body: Uint8Array, headers: Headers, timeoutMs?: number }} Request */
@@ -32,7 +32,7 @@ export class Response extends HasHeaders {
   }
 
   json() {
-    return JSON.parse(this.text());
+    return parseJson(this.body);
   }
 }
 

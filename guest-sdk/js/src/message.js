@@ -1,7 +1,7 @@
 // What a plugin is given, and what it returns.
 
 import { Failure, Reject } from "./failure.js";
-import { HasHeaders, toBytes, toText } from "./values.js";
+import { HasHeaders, parseJson, toBytes, toText } from "./values.js";
 
 /** @import { HeadersLike } from "./values.js" */
 
@@ -31,7 +31,7 @@ class Carrier extends HasHeaders {
    */
   json() {
     try {
-      return JSON.parse(toText(this.payload));
+      return parseJson(this.payload);
     } catch (error) {
       throw new Reject(`the payload is not JSON: ${/** @type {Error} */ (error).message}`);
     }

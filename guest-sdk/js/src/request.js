@@ -2,7 +2,7 @@
 
 import { Retry } from "./failure.js";
 import { host } from "./host.js";
-import { HasHeaders, toBytes, toHeaders, toText } from "./values.js";
+import { HasHeaders, parseJson, toBytes, toHeaders, toText } from "./values.js";
 
 /** @import { Headers, HeadersLike } from "./values.js" */
 /** @typedef {{ subject: string, payload: Uint8Array, headers: Headers, timeoutMs?: number }} Request */
@@ -29,7 +29,7 @@ export class Response extends HasHeaders {
   }
 
   json() {
-    return JSON.parse(this.text());
+    return parseJson(this.payload);
   }
 }
 

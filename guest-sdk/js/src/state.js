@@ -3,7 +3,7 @@
 // A write takes effect at once and is not undone if the event then fails, so a retry sees it.
 
 import { host } from "./host.js";
-import { toBytes, toText } from "./values.js";
+import { parseJson, toBytes, toText } from "./values.js";
 
 export class Entry {
   /** @param {{ value: Uint8Array, revision: number }} stored */
@@ -17,7 +17,7 @@ export class Entry {
   }
 
   json() {
-    return JSON.parse(this.text());
+    return parseJson(this.value);
   }
 }
 

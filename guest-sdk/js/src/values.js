@@ -5,6 +5,7 @@
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+const markDroppingDecoder = new TextDecoder("utf-8", { fatal: true });
 
 /**
  * Whether `toBytes` writes the value as JSON.
@@ -37,6 +38,15 @@ export function toBytes(value) {
  */
 export function toText(bytes) {
   return decoder.decode(bytes);
+}
+
+/**
+ * Throws if the bytes are not JSON. They may begin with a byte order mark.
+ * @param {Uint8Array} bytes
+ * @returns {any}
+ */
+export function parseJson(bytes) {
+  return JSON.parse(markDroppingDecoder.decode(bytes));
 }
 
 /**

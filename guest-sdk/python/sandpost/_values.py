@@ -1,6 +1,7 @@
 """Turns the values that authors write into those that the host takes."""
 
 import _json
+import codecs
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -30,11 +31,12 @@ def to_bytes(value: object) -> bytes:
         return value.encode()
     if isinstance(value, (bytes, bytearray, memoryview)):
         return bytes(value)
-    return "".join(_write_json(value, 0)).encode()
+    # A lone surrogate, which JSON can hold and UTF-8 cannot, is written as the escape that it was read from.
+    return "".join(_write_json(value, 0)).encode("utf-8", "backslashreplace")
 
 
 def parse_json(data: bytes) -> Any:
-    text = data.strip(b" \t\r\n").decode()
+    text = data.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n").decode()
     value, end = _decoder.raw_decode(text)
     if end < len(text):
         raise json.JSONDecodeError("Extra data", text, end)

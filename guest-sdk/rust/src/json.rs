@@ -15,7 +15,40 @@ pub struct Misfit {
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Misfit> {
     // Checking UTF-8 once is cheaper than `from_slice`, which checks string by string.
     let text = str::from_utf8(bytes).map_err(|error| Misfit::not_json(&error))?;
-    serde_json::from_str(text).map_err(|error| Misfit::locate::<T>(text, &error))
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    serde_json::from_str(text).or_else(|error| parse_mended(text, &error))
+}
+
+/// JavaScript writes a lone surrogate for a string that was cut inside an emoji, and a Rust string cannot hold one.
+#[cold]
+fn parse_mended<'a, T: Deserialize<'a>>(text: &'a str, error: &serde_json::Error) -> Result<T, Misfit> {
+    let mended = replace_lone_surrogates(text);
+    if error.is_data() || mended == text.as_bytes() {
+        return Err(Misfit::locate::<T>(text, error));
+    }
+    // A reader lends nothing, so the value can outlive the copy.
+    let mut json = serde_json::Deserializer::from_reader(mended.as_slice());
+    let value = T::deserialize(&mut json).and_then(|value| json.end().map(|()| value));
+    value.map_err(|error| Misfit::at(None, &error))
+}
+
+fn replace_lone_surrogates(text: &str) -> Vec<u8> {
+    const REPLACEMENT: &[u8] = br"\ufffd";
+    let escape_at =
+        |at: usize| u16::from_str_radix(text.get(at..at + REPLACEMENT.len())?.strip_prefix(r"\u")?, 16).ok();
+    let mut bytes = text.as_bytes().to_vec();
+    let mut at = 0;
+    while at < bytes.len() {
+        match escape_at(at) {
+            Some(0xd800..0xdc00) if matches!(escape_at(at + REPLACEMENT.len()), Some(0xdc00..0xe000)) => {
+                at += REPLACEMENT.len();
+            }
+            Some(0xd800..0xe000) => bytes[at..at + REPLACEMENT.len()].copy_from_slice(REPLACEMENT),
+            _ => {}
+        }
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    bytes
 }
 
 /// Parses what a service answered. The service may be mended, so a misfit is worth a retry.
@@ -41,7 +74,15 @@ impl Misfit {
         }
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let path = tracked.err().filter(|error| error.path().iter().len() > 0).map(|error| error.path().to_string());
-        Self { verdict: "does not fit", path, cause: error.to_string() }
+        Self::at(path, error)
+    }
+
+    fn at(path: Option<String>, error: &serde_json::Error) -> Self {
+        if error.is_data() {
+            Self { verdict: "does not fit", path, cause: error.to_string() }
+        } else {
+            Self::not_json(error)
+        }
     }
 
     /// Keeps only what was expected, since serde quotes the value that it found and that may be a secret.

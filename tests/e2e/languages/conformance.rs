@@ -11,6 +11,7 @@ super::in_each!(
     [
         payloads_and_headers_cross_unchanged,
         json_is_read_and_written_and_what_is_not_json_is_rejected,
+        unusual_json_is_read,
         a_handler_knows_its_event_and_can_reply_delay_and_wait,
         each_kind_of_failure_is_told_apart,
         an_interceptor_changes_stops_and_recovers,
@@ -147,6 +148,32 @@ async fn json_is_read_and_written_and_what_is_not_json_is_rejected(language: &st
     for broken in cut.chain(edits.map(|(from, to)| whole.replace(from, to))) {
         let error = guest.fails(Message::new("in.json", broken), "failed", "1").await;
         assert!(error.contains("payload"), "{error}");
+    }
+}
+
+async fn unusual_json_is_read(language: &str) {
+    let guest = Guest::start(language).await;
+    let order = r#"{"amounts":[40,2],"name":"a"}"#;
+    let beside = |field: &str| order.replacen('{', &format!("{{{field},"), 1);
+    for unusual in [
+        format!("\u{feff}{order}"),
+        format!("\u{feff}\r\n{order}\r\n"),
+        beside(r#""other":["\ud83e",1e400,-0,123456789012345678901234567890]"#),
+        beside(r#""other":1,"other":2"#),
+        beside(&format!(r#""other":{}{}"#, "[".repeat(200), "]".repeat(200))),
+    ] {
+        assert_eq!(guest.text("json", &unusual).await, r#"{"name":"a","total":42}"#, "{unusual}");
+    }
+    guest.fails(Message::new("in.json", format!("\u{feff}\u{feff}{order}")), "failed", "1").await;
+
+    // Strings of these two can hold a lone surrogate.
+    let lone = if matches!(language, "python" | "js") { r"\ud83e" } else { "\u{fffd}" };
+    let cut = order.replace(r#""a""#, r#""\\ud83e \ud83e\udd80 \ud83e""#);
+    assert_eq!(guest.text("json", &cut).await, format!(r#"{{"name":"\\ud83e 🦀 {lone}","total":42}}"#));
+
+    // Serde's derived types refuse a field that comes twice.
+    if language != "rust" {
+        assert_eq!(guest.text("json", &beside(r#""name":"b""#)).await, r#"{"name":"a","total":42}"#);
     }
 }
 
