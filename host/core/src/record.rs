@@ -85,6 +85,10 @@ impl From<Job> for Record {
 impl Record {
     pub fn encode(&self, names: &Names, queue: Queue<'_>, max_payload: usize) -> Encoded {
         let event = &self.job.event;
+        // A core event can have a hundred thousand headers, and sorting them into shown and hidden would be in vain.
+        if header::wire_size(&event.headers) > MAX_HEADER_BYTES {
+            return self.encode_in_parts(names.queue_subject(queue), &names.queue_store(queue).1, max_payload);
+        }
         let mut hidden = Vec::new();
         let mut head =
             Post { subject: names.queue_subject(queue), headers: Vec::new(), payload: event.payload.clone() };
