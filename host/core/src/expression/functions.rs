@@ -66,13 +66,26 @@ impl Function {
     }
 }
 
-/// The calls for which the `cel` crate would copy a whole value, or lose a JSON number's exactness.
+/// The commonest calls, and those for which the `cel` crate would copy a whole value or round a JSON number.
 fn in_place(name: &'static str, arguments: &[Value], budget: &Budget) -> Result<Option<Value>, Error> {
     let size = |count: usize| Value::Number(Number::Int(count as i64));
     budget.spend(ALLOCATION_STEPS)?;
     Ok(Some(match (name, arguments) {
         ("size", [Value::List(list)]) => size(list.items().len()),
         ("size", [Value::Map(map)]) => size(map.entries().len()),
+        ("size", [Value::String(text)]) => {
+            budget.spend(text.len() / BULK_BYTES)?;
+            size(text.chars().count())
+        }
+        ("startsWith" | "endsWith", [Value::String(text), Value::String(part)]) => {
+            budget.spend(part.len() / BULK_BYTES)?;
+            Value::Bool(if name == "startsWith" { text.starts_with(&**part) } else { text.ends_with(&**part) })
+        }
+        ("contains", [Value::String(text), Value::String(part)]) => {
+            let bytes = text.len() + part.len();
+            budget.spend_likely(bytes / BULK_BYTES, bytes / SCANNED_BYTES)?;
+            Value::Bool(text.contains(&**part))
+        }
         ("type", [value]) => Value::Opaque(Arc::new(CelType::new_static(value.type_name()))),
         ("string", [number @ Value::Number(_)]) => number.to_text(budget)?.unwrap_or_default().as_str().into(),
         ("dyn", [value]) | ("string", [value @ Value::String(_)]) => value.clone(),
@@ -113,9 +126,6 @@ fn pay(name: &str, arguments: &[Value], budget: &Budget) -> Result<(), Error> {
     let build =
         |result_bytes: usize| check_size(result_bytes).and_then(|()| budget.spend(result_bytes / SCANNED_BYTES));
     match (name, arguments) {
-        ("startsWith" | "endsWith", [_, affix]) => budget.spend(affix.bytes() / BULK_BYTES),
-        ("size", _) => budget.spend(bytes / BULK_BYTES),
-        ("contains", _) => budget.spend_likely(bytes / BULK_BYTES, bytes / SCANNED_BYTES),
         ("indexOf" | "lastIndexOf", [text, part, ..]) => {
             // The part is compared at every place, four bytes to a character.
             budget.spend(bytes + text.bytes().saturating_mul(part.bytes()) / (2 * BULK_BYTES))

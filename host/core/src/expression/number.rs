@@ -32,15 +32,15 @@ pub enum Arithmetic {
 impl Number {
     /// Reads a number that has been checked against JSON's grammar.
     pub fn from_json(text: &str) -> Self {
+        if let Ok(whole) = text.parse() {
+            return Self::Whole(whole);
+        }
         let digits = match text.split_once('.') {
             Some((digits, fraction)) if fraction.bytes().all(|digit| digit == b'0') => digits,
             _ => text,
         };
-        if let Ok(whole) = digits.parse() {
-            return Self::Whole(whole);
-        }
-        if let Ok(wide) = digits.parse::<I256>() {
-            return Self::whole(wide);
+        if let Ok(whole) = digits.parse::<I256>() {
+            return Self::whole(whole);
         }
         let real: f64 = text.parse().expect("Rust reads every number that JSON can write");
         // How the producer happened to spell a whole number must not change a result.

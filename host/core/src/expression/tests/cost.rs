@@ -66,7 +66,7 @@ fn whatever_grows_with_the_event_is_counted() {
 fn reading_the_event_is_counted() {
     assert!(!is_brief("data.a", &event(&json!({"a": 1, "b": "x".repeat(1_000_000)}).to_string())));
     assert!(!is_brief("size(data)", &event(&json!(vec![0; 20_000]).to_string())));
-    assert!(!is_brief("size(data)", &event(&format!("{}{}", "[".repeat(5_000), "]".repeat(5_000)))));
+    assert!(!is_brief("size(data)", &event(&format!("{}{}", "[".repeat(200_000), "]".repeat(200_000)))));
     let headers = (0..20_000).map(|n| Header::new(n.to_string(), "")).collect();
     assert!(!is_brief("size(headers)", &Event { headers, ..Event::default() }));
 }

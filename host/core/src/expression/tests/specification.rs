@@ -158,6 +158,31 @@ fn strings_follow_the_specification() {
     }
 }
 
+fn random_document(depth: u8, rng: &mut Rng) -> serde_json::Value {
+    let word = |rng: &mut Rng| rng.choice(["", "a", "[", "]}", ":{", "\"[", ","]).unwrap().to_owned();
+    let length = rng.usize(..4);
+    match rng.u8(..if depth == 0 { 3 } else { 8 }) {
+        0 => word(rng).into(),
+        1 => rng.i64(-9..9).into(),
+        2 => rng.choice([Some(true), Some(false), None]).unwrap().into(),
+        3..6 => (0..length).map(|_| random_document(depth - 1, rng)).collect(),
+        _ => (0..length).map(|_| (word(rng), random_document(depth - 1, rng))).collect(),
+    }
+}
+
+#[test]
+fn a_document_equals_itself_written_as_a_cel_literal() {
+    for seed in 0..SEEDS {
+        let rng = &mut Rng::with_seed(seed);
+        let kept = random_document(3, rng);
+        let whole = json!({"before": random_document(2, rng), "kept": kept, "last": random_document(2, rng)});
+        for payload in [format!("{whole}"), format!("{whole:#}")] {
+            assert_eq!(holds(&format!("data == {whole}"), &payload), Ok(true), "seed {seed}: {payload}");
+            assert_eq!(holds(&format!("data.kept == {kept}"), &payload), Ok(true), "seed {seed}: {payload}");
+        }
+    }
+}
+
 /// `C`, `N`, `S` and `L` stand for a condition, a number, a string and a list. The first `leaves` forms hold none.
 #[rustfmt::skip]
 fn forms(kind: char) -> (usize, &'static [&'static str]) {
