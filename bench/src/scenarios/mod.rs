@@ -2,6 +2,7 @@
 
 mod capacity;
 mod headline;
+mod hostile;
 mod promises;
 mod wide;
 

@@ -1,6 +1,6 @@
 //! What the host promises about reloads, waiting events, many routes and bad neighbours.
 
-use super::{Claim, Scale, Scenario, by_subject, by_type, nested, order, rate};
+use super::{Claim, Scale, Scenario, by_subject, by_type, hostile, nested, order, rate};
 use crate::figures::Metric::{CpuMicrosPerEvent, LateMillis, MemoryGrowth, Millis, P99Micros};
 use crate::input::Input;
 use crate::setup::{Module, PRICE, Setup};
@@ -35,6 +35,7 @@ pub fn all(scale: Scale) -> Vec<Scenario> {
             .case("alone", replying.clone(), Trial::Requests { spinning: 0 })
             .case("beside-spinner", with_spinner(replying), Trial::Requests { spinning: thousand })
             .claim(Claim::new(P99Micros, "beside-spinner").at_most(5_000.0)),
+        hostile::scenario(scale),
         Scenario {
             once: true,
             ..Scenario::new("endurance", "a million events and 200 reloads: the last quarter against the second")

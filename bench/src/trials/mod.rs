@@ -3,10 +3,12 @@
 pub mod commands;
 mod core;
 mod durable;
+mod hostile;
 mod lifecycle;
 
 use std::time::Duration;
 
+pub use self::hostile::Hostile;
 use crate::figures::Sample;
 use crate::input::Input;
 use crate::stage::Runner;
@@ -17,6 +19,8 @@ pub enum Trial {
     Flood,
     /// Requests, one at a time, while this many events wait for the `spin` route.
     Requests { spinning: usize },
+    /// Requests, one at a time, until the `hostile` route has settled these events.
+    Hostile(Hostile),
     /// Stream to stream, from a backlog that is loaded first.
     Backlog(Backlog),
     /// A backlog of fresh events behind `waiting` that go into backoff; then retries that fall due.
@@ -48,6 +52,7 @@ impl Trial {
         match self {
             Self::Flood => core::flood(runner, input, round).await,
             Self::Requests { spinning } => core::requests(runner, input, round, spinning).await,
+            Self::Hostile(hostile) => hostile::requests_beside(runner, input, hostile).await,
             Self::Backlog(backlog) => durable::backlog(runner, input, backlog).await,
             Self::Backoff { waiting, events } => durable::backoff(runner, input, waiting, events).await,
             Self::Burst { events, spinning } => durable::burst(runner, input, events, spinning).await,
