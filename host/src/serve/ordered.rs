@@ -16,7 +16,10 @@ use sandpost_core::{
     lanes::{Key, Lanes, Move, Ran},
     names::Place,
 };
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::{
+    task::yield_now,
+    time::{Instant, Sleep, sleep},
+};
 
 use super::{
     Host,
@@ -35,6 +38,8 @@ use crate::{
 pub const MOST_KEYS: usize = 200_000;
 /// Events that come off shelves are outside the feed's bound on memory, so they have one of their own.
 const MOST_RESUMING: usize = 64;
+/// How long events may be put in their lanes before the connections and the other routes get the thread.
+const LONGEST_INTAKE: Duration = Duration::from_millis(1);
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(250);
 
 pub async fn read(host: &Host, station: &Station, session: &Session<'_>) {
@@ -91,7 +96,7 @@ enum Work {
 
 struct Sources<'a> {
     events: Option<Feed>,
-    /// An event whose key is being worked out on another thread. Later ones may share that key, so they wait for it.
+    /// What the next event waits for: a pause, or an earlier event whose key is being worked out on another thread.
     entering: Option<LocalBoxFuture<'a, Option<Work>>>,
     records: Option<Feed>,
     /// Keys whose shelves are due. They wait here, not among the moves, so that they hold up no new event.
@@ -145,6 +150,8 @@ impl Ordered<'_> {
     }
 
     fn next_work<'a>(&'a self, sources: &mut Sources<'a>, stream: &str, cx: &mut Context<'_>) -> Poll<Work> {
+        let mut has_taken_any = false;
+        let mut began: Option<Instant> = None;
         loop {
             if self.resuming.get() < MOST_RESUMING
                 && let Some(key) = sources.due.pop_front()
@@ -162,9 +169,14 @@ impl Ordered<'_> {
                     if let Poll::Ready(Some(record)) = deliveries(&mut sources.records).poll_next_unpin(cx) {
                         return Poll::Ready(Work::Open(record));
                     }
+                    // Events behind a busy key make no work to return, and yet each one's key takes time.
+                    if has_taken_any && began.get_or_insert_with(Instant::now).elapsed() > LONGEST_INTAKE {
+                        sources.entering.get_or_insert_with(|| yield_now().map(|()| None).boxed_local());
+                    }
                     if let Some(refusal) = ready!(self.take_event(sources, stream, cx)) {
                         return Poll::Ready(refusal);
                     }
+                    has_taken_any = true;
                 }
             }
         }
