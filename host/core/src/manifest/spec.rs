@@ -68,7 +68,7 @@ pub struct Nats {
     pub domain: Option<Name>,
     /// The prefix of the host's reply subjects. Default: "_INBOX".
     pub inbox_prefix: Option<String>,
-    /// Copies of each stream that the host creates. Default: 3 on a cluster that has them, else 1.
+    /// Copies of each stream that the host creates. Default: 3 where that is allowed, else 1.
     pub replicas: Option<NonZeroU32>,
     /// False to create nothing on the server.
     pub provision: Option<bool>,
