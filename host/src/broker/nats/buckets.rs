@@ -214,7 +214,9 @@ impl State for Buckets {
         let api = self.services.api().await?;
         let bucket = self.bucket(api, name).await.map_err(|error| from_api(name, error))?;
         let whole_tokens = &prefix[..prefix.rfind('.').map_or(0, |dot| dot + 1)];
-        let filter = format!("{}{whole_tokens}>", bucket.prefix(name));
+        // Before 2.10 a mirror refuses a filter that is wider than its origin's subjects, and takes none.
+        let is_unfiltered = bucket.config.mirror.is_some() && !api.link.client.is_server_compatible(2, 10, 0);
+        let filter = if is_unfiltered { String::new() } else { format!("{}{whole_tokens}>", bucket.prefix(name)) };
         let mut keys = Vec::new();
         let take = |head: Post, _| {
             let key = head.subject.splitn(3, '.').nth(2);

@@ -118,9 +118,7 @@ impl Puller {
     pub async fn run(mut self, stop: CancellationToken) {
         while let Some(Some((count, bytes))) = stop.run_until_cancelled(self.next_request()).await {
             let pulled = self.pull(count, bytes, &stop).await;
-            if !stop.is_cancelled() {
-                stop.run_until_cancelled(self.follow_up(pulled)).await;
-            }
+            stop.run_until_cancelled(self.follow_up(pulled)).await;
         }
         if self.ledger.keeps_returns.get() && self.link.is_connected() {
             // Otherwise the pull runs out by itself, and what it takes waits out the ack wait.
