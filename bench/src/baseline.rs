@@ -90,7 +90,8 @@ fn extism_cargo(arguments: &[&str]) -> Result<Command> {
 
 /// The stamp is written last and lists the packages, so a broken or outdated install is done again.
 fn install_once(folder: &Path, packages: &[&str], install: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (stamp, wanted) = (folder.join("installed"), packages.join(" "));
+    let stamp = folder.join("installed");
+    let wanted = packages.join(" ");
     if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }

@@ -42,7 +42,8 @@ impl Metric {
 pub type Sample = BTreeMap<Metric, f64>;
 
 pub fn throughput(events: usize, time: Duration, cpu: Duration) -> Sample {
-    let (rate, cost) = (events as f64 / time.as_secs_f64(), micros(cpu) / events as f64);
+    let rate = events as f64 / time.as_secs_f64();
+    let cost = micros(cpu) / events as f64;
     [(Metric::EventsPerSecond, rate), (Metric::CpuMicrosPerEvent, cost)].into()
 }
 
@@ -59,7 +60,8 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let place = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    let below = sorted[place.floor() as usize];
+    let above = sorted[place.ceil() as usize];
     below + (above - below) * place.fract()
 }
 

@@ -43,7 +43,8 @@ impl<'a> Generator<'a> {
         socket.set_nodelay(true).unwrap();
         let heads = input.subjects.iter().map(|subject| head(input, &format!("{subject}{reply}"))).collect();
         let outgoing = format!("CONNECT {{\"verbose\":false,\"headers\":true}}\r\nSUB {outputs} 1\r\n").into();
-        let (ledger, incoming) = (Ledger::new(input), BytesMut::new());
+        let ledger = Ledger::new(input);
+        let incoming = BytesMut::new();
         let mut generator = Self { socket, ledger, heads, window, incoming, outgoing, awaits_pong: false };
         generator.round_trip().await;
         generator

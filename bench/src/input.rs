@@ -51,17 +51,24 @@ impl Input {
     /// An order of exactly this size, with as many items as fit.
     pub fn order(bytes: usize) -> Self {
         let room = bytes - ORDER_START.len() - ORDER_END.concat().len();
-        let (items, note) = (room / ITEM.len(), "x".repeat(room % ITEM.len()));
+        let items = room / ITEM.len();
+        let note = "x".repeat(room % ITEM.len());
         let text = [ORDER_START, &ITEM.repeat(items), ORDER_END[0], &note, ORDER_END[1]].concat();
         let after = |key: &str| text.find(key).unwrap() + key.len();
-        let [id_at, type_at, customer_at, cents_at] = [r#"id":""#, r#":"t"#, r#":"c"#, r#"cents":"#].map(after);
-        let order = Layout { id_at, type_at, customer_at, cents_at, rest: items as u64 * ITEM_TOTAL };
+        let order = Layout {
+            id_at: after(r#"id":""#),
+            type_at: after(r#":"t"#),
+            customer_at: after(r#":"c"#),
+            cents_at: after(r#"cents":"#),
+            rest: items as u64 * ITEM_TOTAL,
+        };
         Self { template: text.into(), order: Some(order), ..Self::blob(0) }
     }
 
     /// A payload that is only a number and filler.
     pub fn blob(bytes: usize) -> Self {
-        let (template, subjects) = (vec![b'x'; bytes], vec!["orders.created".into()]);
+        let template = vec![b'x'; bytes];
+        let subjects = vec!["orders.created".into()];
         Self { template, order: None, subjects, headers: Vec::new(), types: 1, outputs: 1 }
     }
 

@@ -90,7 +90,8 @@ async fn benchmark(options: &Options) -> Result<ExitCode> {
     if options.quick || cfg!(debug_assertions) {
         println!("This is a quick or unoptimised run: its figures mean nothing.\n");
     }
-    let (rounds, mut reports) = (if options.quick { 1 } else { options.rounds.into() }, Vec::new());
+    let rounds = if options.quick { 1 } else { options.rounds.into() };
+    let mut reports = Vec::new();
     for (_, scenario) in &selected {
         let report = Report::new(scenario, rounds::run(scenario, rounds, scale.round).await);
         text::print(&report);

@@ -21,7 +21,10 @@ pub async fn run(scenario: &Scenario, rounds: usize, length: Duration) -> Vec<Ca
             eprintln!("  round {} of {}/{}", round + 1, scenario.name, case.name);
             match AssertUnwindSafe(case.trial.run(&case.runner, &case.input, length)).catch_unwind().await {
                 Ok(sample) => result.rounds.push(sample),
-                Err(_) => (result.rounds, result.trouble) = (Vec::new(), Some(Trouble::Failed)),
+                Err(_) => {
+                    result.rounds.clear();
+                    result.trouble = Some(Trouble::Failed);
+                }
             }
         }
     }

@@ -54,7 +54,8 @@ enum Process {
 
 impl<'a> Stage<'a> {
     pub async fn new(runner: &'a Runner, input: &Input) -> Self {
-        let (server, mock) = (Server::start().await, Mock::start().await);
+        let server = Server::start().await;
+        let mock = Mock::start().await;
         let project = match runner {
             Runner::Sandpost(setup) => {
                 Some(setup.project(&setup.manifest(subject_for(input)).replace(MOCK, &mock.origin())))
@@ -148,7 +149,8 @@ impl<'a> Stage<'a> {
     pub async fn check_observers(&mut self) {
         let Runner::Sandpost(setup) = self.runner else { return };
         if setup.admin {
-            let (mut socket, mut page) = (TcpStream::connect(self.admin.address()).await.unwrap(), String::new());
+            let mut socket = TcpStream::connect(self.admin.address()).await.unwrap();
+            let mut page = String::new();
             socket.write_all(b"GET /metrics HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").await.unwrap();
             socket.read_to_string(&mut page).await.unwrap();
             assert!(page.contains(r#"route="main""#), "the metrics lack the route: {page}");
@@ -161,7 +163,8 @@ impl<'a> Stage<'a> {
 
     /// Waits until a stream holds `count` messages, for as long as it keeps growing.
     pub async fn filled(&self, stream: &str, count: usize) -> State {
-        let (mut seen, mut grew) = (0, Instant::now());
+        let mut seen = 0;
+        let mut grew = Instant::now();
         let stream = self.bus.jetstream.get_stream_no_info(stream).await.unwrap();
         loop {
             let state = stream.get_info().await.unwrap().state;
@@ -169,7 +172,8 @@ impl<'a> Stage<'a> {
                 return state;
             }
             if state.messages > seen {
-                (seen, grew) = (state.messages, Instant::now());
+                seen = state.messages;
+                grew = Instant::now();
             }
             assert!(grew.elapsed() < PATIENCE, "a stream stopped at {seen} messages of {count}");
             tokio::time::sleep(Duration::from_millis(10)).await;

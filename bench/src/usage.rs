@@ -9,7 +9,8 @@ const KIB_IN_MIB: f64 = 1024.0;
 
 /// All threads together, ended ones too. `/proc` counts only in hundredths of a second.
 pub fn cpu_time(pid: u32) -> Duration {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: each call writes only to the local that it is given.
     let found = unsafe {
         libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0

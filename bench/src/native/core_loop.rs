@@ -14,7 +14,8 @@ pub async fn serve(client: Client, counts_hops: bool, mut job: impl FnMut(Bytes)
     println!("ready");
     while let Some(event) = events.next().await {
         let headers = counts_hops.then(|| next_hop(&event));
-        let (subject, payload) = (event.reply.unwrap_or(OUTPUT), job(event.payload)?);
+        let subject = event.reply.unwrap_or(OUTPUT);
+        let payload = job(event.payload)?;
         match headers {
             Some(headers) => client.publish_with_headers(subject, headers, payload).await?,
             None => client.publish(subject, payload).await?,

@@ -17,7 +17,8 @@ const MOST_UNCONFIRMED: usize = 2_000;
 
 /// The loop as it is usually written: publish, await, acknowledge.
 pub async fn one_by_one(client: Client) -> Result<()> {
-    let (mut events, jetstream) = (pull(&client).await?, jetstream::new(client));
+    let mut events = pull(&client).await?;
+    let jetstream = jetstream::new(client);
     while let Some(event) = events.next().await {
         let event = event?;
         let (headers, payload) = output(&event)?;
@@ -32,7 +33,8 @@ pub async fn pipelined(client: Client) -> Result<()> {
     let inbox = client.new_inbox();
     let mut confirmations = client.subscribe(format!("{inbox}.*")).await?;
     let mut events = pull(&client).await?;
-    let (mut unconfirmed, mut last_token) = (HashMap::new(), 0_u64);
+    let mut unconfirmed = HashMap::new();
+    let mut last_token = 0_u64;
     loop {
         tokio::select! {
             biased;
@@ -57,7 +59,8 @@ pub async fn pipelined(client: Client) -> Result<()> {
 pub async fn one_reply_subject(client: Client) -> Result<()> {
     let inbox = Subject::from(client.new_inbox());
     let mut confirmations = client.subscribe(inbox.clone()).await?;
-    let (mut events, mut unconfirmed) = (pull(&client).await?, VecDeque::new());
+    let mut events = pull(&client).await?;
+    let mut unconfirmed = VecDeque::new();
     loop {
         tokio::select! {
             biased;

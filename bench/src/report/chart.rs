@@ -17,9 +17,11 @@ pub fn draw(reports: &[Report]) -> Option<String> {
     let verdicts = reports.iter().flat_map(|report| &report.claims);
     let bars: Vec<_> = verdicts.filter_map(|verdict| Some((verdict.bar?, verdict.value?.median))).collect();
     let unit = LONGEST_BAR / bars.iter().map(|&(_, ratio)| ratio).reduce(f64::max)?.max(1.0);
-    let (bottom, parity) = (TOP + ROW * bars.len() as f64, BARS_START + unit);
+    let bottom = TOP + ROW * bars.len() as f64;
+    let parity = BARS_START + unit;
     let rows: String = bars.iter().enumerate().map(|(index, &(label, ratio))| row(index, label, ratio, unit)).collect();
-    let (height, caption) = (bottom + 24.0, bottom + 14.0);
+    let height = bottom + 24.0;
+    let caption = bottom + 14.0;
     Some(format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {height}" role="img">
 <title>Sandpost's throughput as a multiple of each baseline's</title>
@@ -35,8 +37,10 @@ pub fn draw(reports: &[Report]) -> Option<String> {
 
 fn row(index: usize, label: &str, ratio: f64, unit: f64) -> String {
     let top = TOP + ROW * index as f64 + 4.0;
+    let baseline = top + 14.0;
+    let width = ratio * unit;
     // A short bar's figure goes past the line at 1×, and not across it.
-    let (baseline, width, figure) = (top + 14.0, ratio * unit, BARS_START + ratio.max(1.0) * unit + 6.0);
+    let figure = BARS_START + ratio.max(1.0) * unit + 6.0;
     format!(
         r#"<text x="12" y="{baseline}">{label}</text>
 <rect class="bar" x="{BARS_START}" y="{top}" width="{width:.1}" height="19" rx="2"/>

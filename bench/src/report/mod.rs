@@ -63,17 +63,22 @@ impl CaseResult {
 /// Compares each round with the other case's same round. None if a case was not selected.
 fn judge(claim: &Claim, cases: &[CaseResult]) -> Option<Verdict> {
     let values_of = |name: &str| Some(cases.iter().find(|case| case.name == name)?.values(claim.metric));
-    let (case, unit, mut values) = (&claim.case, claim.metric.unit(), values_of(&claim.case)?);
+    let case = &claim.case;
+    let unit = claim.metric.unit();
+    let mut values = values_of(case)?;
     let mut what = format!("{case}, {unit}");
     if let Some((comparison, other)) = &claim.against {
         let pairs = values.into_iter().zip(values_of(other)?);
-        (what, values) = match *comparison {
-            Comparison::Ratio => (format!("{case} / {other}, {unit}"), pairs.map(|(own, its)| own / its).collect()),
-            Comparison::MoreEach(among) => (
-                format!("({case} - {other}) / {among}, {unit}"),
-                pairs.map(|(own, its)| (own - its) / among as f64).collect(),
-            ),
-        };
+        match *comparison {
+            Comparison::Ratio => {
+                what = format!("{case} / {other}, {unit}");
+                values = pairs.map(|(own, its)| own / its).collect();
+            }
+            Comparison::MoreEach(among) => {
+                what = format!("({case} - {other}) / {among}, {unit}");
+                values = pairs.map(|(own, its)| (own - its) / among as f64).collect();
+            }
+        }
     }
     let value = Spread::of(&values);
     let met = value.zip(claim.target).map(|(value, target)| match target {
@@ -99,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_target_is_judged_by_the_median_of_the_rounds_ratios() {
-        let (ours, theirs) = ([9.0, 1.0, 4.0], [3.0, 2.0, 4.0]);
+        let ours = [9.0, 1.0, 4.0];
+        let theirs = [3.0, 2.0, 4.0];
         let verdict = judge_ratio(&ours, &theirs, Target::AtLeast(1.1));
         assert_eq!((verdict.value, verdict.met), (Some(Spread { median: 1.0, least: 0.5, most: 3.0 }), Some(false)));
         assert_eq!(judge_ratio(&ours, &theirs, Target::AtMost(1.1)).met, Some(true));

@@ -9,7 +9,8 @@ use crate::trials::{Backlog, Trial};
 const COMPUTE_ROUNDS: u64 = 110_000;
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
-    let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
+    let core = Setup::core().handler(PRICE, "");
+    let durable = Setup::durable().handler(PRICE, "");
     let backlog = scale.backlog(60_000);
     let computing = Setup::core().workload(&format!("compute = {COMPUTE_ROUNDS}"));
     let plugins = scale.size(200);

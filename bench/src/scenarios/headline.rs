@@ -8,8 +8,10 @@ use crate::setup::{Module, PRICE, Setup};
 use crate::trials::Trial;
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
-    let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
-    let (backlog, requests) = (scale.backlog(150_000), Trial::Requests { spinning: 0 });
+    let core = Setup::core().handler(PRICE, "");
+    let durable = Setup::durable().handler(PRICE, "");
+    let backlog = scale.backlog(150_000);
+    let requests = Trial::Requests { spinning: 0 };
     vec![
         Scenario::new("core", "core NATS, 1,000 events in flight")
             .case("native", NATIVE, Trial::Flood)

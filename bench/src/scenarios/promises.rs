@@ -7,7 +7,8 @@ use crate::setup::{Module, PRICE, Setup};
 use crate::trials::Trial;
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
-    let (core, thousand) = (Setup::core().handler(PRICE, ""), scale.size(1_000));
+    let core = Setup::core().handler(PRICE, "");
+    let thousand = scale.size(1_000);
     let patient = Setup::durable().workload("").key("retry = { first = '1h', max = '1h' }");
     let backoff = |waiting| Trial::Backoff { waiting, events: scale.events(60_000) };
     let waiting = Setup::durable().calling_mock("/wait/50");

@@ -13,7 +13,8 @@ use crate::trials::{Backlog, Trial, Trial::Flood};
 const MIDDLING: &str = "compute = 5_500";
 
 pub fn all(scale: Scale) -> Vec<Scenario> {
-    let (core, durable) = (Setup::core().handler(PRICE, ""), Setup::durable().handler(PRICE, ""));
+    let core = Setup::core().handler(PRICE, "");
+    let durable = Setup::durable().handler(PRICE, "");
     let sizes = [("16B", 16), ("1kB", 1_000), ("64kB", 64_000), ("1MB", 1_000_000)];
     let blobs = sizes.map(|(name, bytes)| (name, Input::blob(bytes)));
     let orders = [sizes[2], sizes[3]].map(|(name, bytes)| (name, Input::order(bytes)));
@@ -50,7 +51,8 @@ fn beside_native(
     inputs: impl IntoIterator<Item = (&'static str, Input)>,
 ) -> Scenario {
     inputs.into_iter().fold(scenario, |scenario, (size, input)| {
-        let (native, sandpost) = (format!("native-{size}"), format!("sandpost-{size}"));
+        let native = format!("native-{size}");
+        let sandpost = format!("sandpost-{size}");
         let scenario = scenario.case_on(input.clone(), &native, *baseline, Flood);
         scenario.case_on(input, &sandpost, setup.clone(), Flood).claim(rate(&sandpost).over(&native))
     })
@@ -70,7 +72,8 @@ fn core_features(plain: &Setup) -> Scenario {
 }
 
 fn durable_features(scale: Scale) -> Scenario {
-    let (durable, backlog) = (Setup::durable, |per_second| Trial::Backlog(scale.backlog(per_second)));
+    let durable = Setup::durable;
+    let backlog = |per_second| Trial::Backlog(scale.backlog(per_second));
     let own_stream = Trial::Backlog(Backlog { own_stream: true, ..scale.backlog(50_000) });
     let steps = three(durable().key("steps = ['a', ['b', 'c']]"), Module::Workload);
     let retrying = durable().workload("fail_every = 10").key("retry = { first = '10ms' }");

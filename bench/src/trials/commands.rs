@@ -63,7 +63,8 @@ impl Command {
 
 /// Fails the events through a wrong `emits`, mends that, and sends them back while no host runs.
 async fn retry_failed(stage: &mut Stage<'_>, events: Vec<Message>) -> (Sample, Output) {
-    let (manifest, count) = (fs::read_to_string(stage.project().path("sandpost.toml")).unwrap(), events.len());
+    let manifest = fs::read_to_string(stage.project().path("sandpost.toml")).unwrap();
+    let count = events.len();
     stage.project().set_manifest(&manifest.replace("priced.orders", "elsewhere"));
     stage.bus.publish_all(events).await;
     stage.start().await;

@@ -15,7 +15,8 @@ pub async fn flood(runner: &Runner, input: &Input, round: Duration) -> Sample {
     stage.start_subscribed().await;
     let mut generator = Generator::publisher(&stage.server, input).await;
     generator.run_for(round.min(LONGEST_WARM_UP)).await;
-    let (started, cpu) = (Instant::now(), stage.cpu_time());
+    let started = Instant::now();
+    let cpu = stage.cpu_time();
     let events = generator.run_for(round).await;
     let sample = throughput(events, started.elapsed(), stage.cpu_time() - cpu);
     stage.check_observers().await;
@@ -29,7 +30,9 @@ pub async fn requests(runner: &Runner, input: &Input, round: Duration, spinning:
     queue_spinners(&stage, spinning).await;
     let mut generator = Generator::requester(&stage.server, input).await;
     generator.run_for(round.min(LONGEST_WARM_UP)).await;
-    let (started, cpu, mut latencies) = (Instant::now(), stage.cpu_time(), Vec::new());
+    let started = Instant::now();
+    let cpu = stage.cpu_time();
+    let mut latencies = Vec::new();
     while started.elapsed() < round {
         let sent = Instant::now();
         generator.run_events(1).await;

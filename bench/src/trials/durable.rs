@@ -28,7 +28,8 @@ pub async fn backlog(runner: &Runner, input: &Input, backlog: Backlog) -> Sample
     let mut ledger = Ledger::new(input);
     stage.bus.publish_all(ledger.issue_messages(backlog.events)).await;
     stage.start().await;
-    let (ready, cpu) = (SystemTime::now(), stage.cpu_time());
+    let ready = SystemTime::now();
+    let cpu = stage.cpu_time();
     let [first, last] = stage.stored(&ledger).await;
     stage.bus.wait_until_settled(source, CONSUMER).await;
     let sample = throughput(backlog.events, last.duration_since(ready.min(first)).unwrap(), stage.cpu_time() - cpu);
@@ -71,7 +72,8 @@ pub async fn burst(runner: &Runner, input: &Input, events: usize, spinning: usiz
     stage.start().await;
     queue_spinners(&stage, spinning).await;
     let mut ledger = Ledger::new(input);
-    let (messages, started) = (ledger.issue_messages(events), SystemTime::now());
+    let messages = ledger.issue_messages(events);
+    let started = SystemTime::now();
     stage.bus.publish_all(messages).await;
     let [_, last] = stage.stored(&ledger).await;
     stage.audit(&mut ledger).await;

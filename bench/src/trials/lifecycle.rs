@@ -27,7 +27,8 @@ pub async fn idle(runner: &Runner, input: &Input, routes: usize, rest: Duration)
     stage.stored(&ledger).await;
     stage.audit(&mut ledger).await;
     tokio::time::sleep(SETTLING).await;
-    let (started, cpu) = (Instant::now(), stage.cpu_time());
+    let started = Instant::now();
+    let cpu = stage.cpu_time();
     tokio::time::sleep(rest).await;
     let busy = 100.0 * (stage.cpu_time() - cpu).div_duration_f64(started.elapsed());
     let resident = resident_mib(stage.pid());
@@ -47,18 +48,22 @@ pub async fn reload(runner: &Runner, input: &Input) -> Sample {
 pub async fn endurance(runner: &Runner, input: &Input, events: usize, reloads: usize) -> Sample {
     let mut stage = Stage::new(runner, input).await;
     stage.start().await;
-    let (mut generator, mut resident) = (Generator::publisher(&stage.server, input).await, Vec::new());
+    let mut generator = Generator::publisher(&stage.server, input).await;
+    let mut resident = Vec::new();
     for version in 0..reloads {
         tokio::join!(generator.run_events(events / reloads), replace_plugin(&mut stage, version));
         resident.push(resident_mib(stage.pid()));
     }
     generator.round_trip().await;
-    let [second, last] = [1, 3].map(|quarter| quantile(&resident[quarter * reloads / 4..][..reloads / 4], 0.5));
+    let median_of_quarter = |index: usize| quantile(&resident[index * reloads / 4..][..reloads / 4], 0.5);
+    let second = median_of_quarter(1);
+    let last = median_of_quarter(3);
     [(Metric::ResidentMib, last), (Metric::MemoryGrowth, last / second)].into()
 }
 
 async fn replace_plugin(stage: &mut Stage<'_>, version: usize) -> Duration {
-    let (module, started) = (Module::Variant(version).bytes(), Instant::now());
+    let module = Module::Variant(version).bytes();
+    let started = Instant::now();
     let hash = stage.project().install("job", module);
     stage.host().wait_for_log(&["loaded plugin", &hash]).await;
     started.elapsed()

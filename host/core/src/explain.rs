@@ -77,7 +77,8 @@ fn obstacle(route: &Route, facts: &Facts<'_>) -> Option<String> {
     let conditions = || -> Result<Option<String>, String> {
         if !has_type(route, facts)? {
             let found = facts.text(&route.type_from)?.map_or("missing".to_owned(), |name| quoted(&name));
-            let (from, wanted) = (&route.type_from.source, route.types.join("` or `"));
+            let from = &route.type_from.source;
+            let wanted = route.types.join("` or `");
             return Ok(Some(format!("the type (`{from}`) is {found}, not `{wanted}`")));
         }
         match &route.when {

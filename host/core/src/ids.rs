@@ -5,9 +5,10 @@ use sha2::{Digest, Sha256};
 /// Sequences restart when a stream is recreated, so the id holds the message's time too.
 /// It is a valid state key whenever the stream's name is.
 pub fn stored_event(stream: &str, sequence: u64, timestamp_ns: u64) -> String {
-    let (mut first, mut second) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let mut sequence_digits = itoa::Buffer::new();
+    let mut timestamp_digits = itoa::Buffer::new();
     let mut id = String::with_capacity(stream.len() + 42);
-    id.extend([stream, "-", first.format(sequence), "-", second.format(timestamp_ns)]);
+    id.extend([stream, "-", sequence_digits.format(sequence), "-", timestamp_digits.format(timestamp_ns)]);
     id
 }
 

@@ -82,7 +82,8 @@ impl<'r> Matches<'r> {
     }
 
     fn enter_tier(&mut self, parent: &'r Route, tier: &PatternMap<Siblings>, facts: &Facts<'_>) {
-        let (routes, mut candidates) = (parent.children(), Vec::new());
+        let routes = parent.children();
+        let mut candidates = Vec::new();
         tier.visit(facts.subject(), &mut |siblings| {
             candidates.extend(&siblings.untyped);
             for group in &siblings.typed {
@@ -220,11 +221,13 @@ mod tests {
     fn the_indexed_matcher_agrees_with_a_naive_one() {
         let mut taken = 0;
         for seed in 0..100 {
-            let (mut rng, mut toml) = (fastrand::Rng::with_seed(seed), "[route.top]\nsubject = '>'\n".to_owned());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut toml = "[route.top]\nsubject = '>'\n".to_owned();
             write_routes(&mut toml, "route.top", &Pattern::trusted(">"), 2, &mut rng);
             let top = &parse(&toml).subscriptions[0];
             for subject in all_subjects() {
-                let (kind, n) = (rng.choice(["x", "y", "z"]).unwrap(), rng.u8(..4));
+                let kind = rng.choice(["x", "y", "z"]).unwrap();
+                let n = rng.u8(..4);
                 let payload = format!(r#"{{"type":"{kind}","n":{n}}}"#).into();
                 let event = Event { subject: subject.clone(), payload, ..Event::default() };
                 let matches = Matches::find(&top.route, &Facts::new(&event, &top.reads));
@@ -242,8 +245,8 @@ mod tests {
             "[route.top]\nsubject = 'a'\nroute.typed = { type = 'x', handler = 'h' }\n\
              route.raw = { handler = 'h' }\nroute.rest = { fallback = true, handler = 'h' }",
         );
-        let (top, event) =
-            (&manifest.subscriptions[0], Event { subject: "a".into(), payload: "?".into(), ..Event::default() });
+        let top = &manifest.subscriptions[0];
+        let event = Event { subject: "a".into(), payload: "?".into(), ..Event::default() };
         let matches = Matches::find(&top.route, &Facts::new(&event, &top.reads));
         assert_eq!(matches.leaves.iter().map(|leaf| &leaf.path).collect::<Vec<_>>(), ["top.raw"]);
         assert_eq!(matches.unreadable.unwrap().0.path, "top.typed");

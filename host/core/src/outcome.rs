@@ -74,7 +74,14 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: Kind, reason: impl Into<String>) -> Box<Self> {
         let retry = if matches!(kind, Kind::Hops | Kind::Unreadable) { Retry::Never } else { Retry::Backoff };
-        let [plugin, module, backtrace, stderr] = Default::default();
-        Box::new(Self { kind, reason: reason.into(), retry, plugin, module, backtrace, stderr })
+        Box::new(Self {
+            kind,
+            reason: reason.into(),
+            retry,
+            plugin: String::new(),
+            module: String::new(),
+            backtrace: String::new(),
+            stderr: String::new(),
+        })
     }
 }

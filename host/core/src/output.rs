@@ -81,7 +81,8 @@ impl Origin<'_> {
         let mut checked = Checked { now: Vec::with_capacity(messages.len()), ..Checked::default() };
         let mut ordinals = Ordinals::new(messages.len());
         for Message { to, headers, payload, delay_ms } in messages {
-            let (payload, delay_ms) = (payload.into(), delay_ms.unwrap_or(0));
+            let payload = payload.into();
+            let delay_ms = delay_ms.unwrap_or(0);
             let Destination::Subject(subject) = to else {
                 let reply = self.reply(Post { subject: String::new(), headers, payload }, delay_ms)?;
                 checked.reply = checked.reply.or(reply.map(Box::new));

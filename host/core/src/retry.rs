@@ -48,7 +48,8 @@ mod tests {
 
     #[test]
     fn waits_double_from_first_up_to_max() {
-        let (policy, mut rng) = (Policy { attempts: 200, ..Policy::default() }, fastrand::Rng::with_seed(2));
+        let policy = Policy { attempts: 200, ..Policy::default() };
+        let mut rng = fastrand::Rng::with_seed(2);
         for used in 1..200 {
             let wait = policy.wait_ms(Retry::Backoff, used, 0, &mut rng).unwrap();
             let expected = if used > 9 { 225_000..=300_000 } else { 900 << (used - 1)..=1_250 << (used - 1) };
@@ -58,7 +59,8 @@ mod tests {
 
     #[test]
     fn attempts_and_within_end_the_retries() {
-        let (policy, rng) = (Policy::default(), &mut fastrand::Rng::with_seed(3));
+        let policy = Policy::default();
+        let rng = &mut fastrand::Rng::with_seed(3);
         assert_eq!(policy.wait_ms(Retry::Backoff, 10, 0, rng), None);
         assert_eq!(policy.wait_ms(Retry::AfterMs(50), 10, 0, rng), Some(50));
         assert_eq!(policy.wait_ms(Retry::AfterMs(50), 0, policy.within_ms - 49, rng), None);

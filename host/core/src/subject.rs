@@ -114,7 +114,8 @@ impl Pattern {
 
     /// Whether the server would match some subject to both.
     pub fn overlaps(&self, other: &Pattern) -> bool {
-        let (mut ours, mut theirs) = (self.tokens(), other.tokens());
+        let mut ours = self.tokens();
+        let mut theirs = other.tokens();
         loop {
             match (ours.next(), theirs.next()) {
                 (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
@@ -252,7 +253,8 @@ pub(crate) mod tests {
 
     #[test]
     fn cover_overlap_and_merging_agree_with_the_subjects_matched() {
-        let (mut rng, subjects) = (fastrand::Rng::with_seed(1), all_subjects());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let subjects = all_subjects();
         for _ in 0..500 {
             let [a, b, c] = [(); 3].map(|()| random_pattern(&mut rng));
             assert_eq!(a.covers(&b), subjects.iter().all(|s| a.captures(s) || !b.captures(s)), "{a} covers {b}");

@@ -50,7 +50,8 @@ fn build(source: &Source) -> io::Result<bool> {
         eprintln!("error: cannot build `{}`: {error}", source.name);
         return Ok(false);
     }
-    let (module, seconds) = (source.module(), began.elapsed().as_secs_f32());
+    let module = source.module();
+    let seconds = began.elapsed().as_secs_f32();
     writeln!(
         io::stdout(),
         "Built {} ({}) in {seconds:.1} s",

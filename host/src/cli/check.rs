@@ -33,9 +33,13 @@ impl Check {
             Ok((file, manifest)) => (BadToml { path, text: file.text, problems: Vec::new() }, Some(manifest.into())),
             Err(bad) => (bad.file, bad.salvaged),
         };
-        let (mut warnings, mut summary) = (Vec::new(), String::new());
-        if let (Some(manifest), Ok(source)) = (manifest, Source::parse(&found.text)) {
-            let (manifest, folder) = (Arc::<Manifest>::from(manifest), found.path.parent().unwrap_or(Path::new("")));
+        let mut warnings = Vec::new();
+        let mut summary = String::new();
+        if let Some(manifest) = manifest
+            && let Ok(source) = Source::parse(&found.text)
+        {
+            let manifest = Arc::<Manifest>::from(manifest);
+            let folder = found.path.parent().unwrap_or(Path::new(""));
             let plugins = folder.join(&manifest.plugins_folder);
             // With keys missing, these would be guesses.
             if found.problems.is_empty() {
@@ -92,7 +96,8 @@ fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path, source: &Source<'_>)
     library.snapshot(manifest, false);
     let files = modules_in(folder);
     let problem = |plugin: &sandpost_core::manifest::PluginSpec| {
-        let (name, why) = (&plugin.name, library.trouble(&plugin.name)?);
+        let name = &plugin.name;
+        let why = library.trouble(name)?;
         let hint = match (why, nearest(name, files.iter().filter_map(|file| file.strip_suffix(".wasm")))) {
             (Why::Missing(_), _) if folder.join(name).is_dir() => "; run `sandpost build`".to_owned(),
             (Why::Missing(_), Some(guess)) if guess != name => format!("; did you mean `{guess}`?"),

@@ -24,8 +24,8 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
-        let ((_, manifest), event) =
-            (project.open_without_config()?, Event::arriving(self.message.read()?, String::new(), 0, None));
+        let (_, manifest) = project.open_without_config()?;
+        let event = Event::arriving(self.message.read()?, String::new(), 0, None);
         let mut verdicts: Vec<_> =
             manifest.subscriptions.iter().flat_map(|subscription| explain(subscription, &event)).collect();
         verdicts

@@ -26,8 +26,10 @@ pub struct New {
 
 impl New {
     pub fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
-        let (Name(name), plugins) = (&self.name, plugins_folder(project)?);
-        let (folder, tests) = (plugins.join(name), project.manifest.with_file_name("tests"));
+        let Name(name) = &self.name;
+        let plugins = plugins_folder(project)?;
+        let folder = plugins.join(name);
+        let tests = project.manifest.with_file_name("tests");
         let cases = tests.join(format!("{name}.toml"));
         for taken in [&folder, &folder.with_added_extension("wasm"), &cases] {
             ensure!(!taken.exists(), "{} is already there; choose another name", taken.display());
@@ -42,7 +44,8 @@ impl New {
         let manifest = fs::OpenOptions::new().append(true).open(&project.manifest);
         manifest.and_then(|mut file| file.write_all(addition.as_bytes())).map_err(about(&project.manifest))?;
 
-        let (folder, cases) = (folder.display(), cases.display());
+        let folder = folder.display();
+        let cases = cases.display();
         let next = "sandpost build && sandpost test\n  sandpost dev";
         writeln!(io::stdout(), "Made {folder}, {cases} and the route `{name}`. Try them:\n\n  {next}")?;
         Ok(Succeeded(true))

@@ -40,7 +40,8 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [
 
 /// A problem with the line that it is in, and no other: those around it may hold config.
 pub fn diagnostic(source: &BadToml, problem: &Problem, level: Level<'_>) -> String {
-    let (title, path) = (level.primary_title(one_line(&problem.message)), source.path.display().to_string());
+    let title = level.primary_title(one_line(&problem.message));
+    let path = source.path.display().to_string();
     let group = match &problem.span {
         Some(span) => {
             let line_end = source.text[span.start..].find(['\r', '\n']).map_or(span.end, |at| span.start + at);

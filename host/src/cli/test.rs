@@ -36,13 +36,16 @@ pub struct Test {
 
 impl Test {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
-        let (cases, clock) = (self.cases(project)?, Clock::simulated());
+        let cases = self.cases(project)?;
+        let clock = Clock::simulated();
         let (sandbox, manifest, library) = project.library(&clock)?;
-        let (mut runner, mut out, mut failed) =
-            (Runner { sandbox, clock, manifest, library }, anstream::stdout().lock(), 0);
+        let mut runner = Runner { sandbox, clock, manifest, library };
+        let mut out = anstream::stdout().lock();
+        let mut failed = 0;
         for (file, case) in &cases {
             let verdict = runner.run(case, file.parent().unwrap_or(Path::new(""))).await;
-            let (passed, name) = (verdict.complaints.is_empty(), sandpost_core::text::one_line(&case.name));
+            let passed = verdict.complaints.is_empty();
+            let name = sandpost_core::text::one_line(&case.name);
             failed += usize::from(!passed);
             if self.output.json {
                 let line = json!({ "file": file.display().to_string(), "name": case.name, "passed": passed, "fuel": verdict.fuel, "problems": verdict.complaints });
@@ -61,7 +64,8 @@ impl Test {
     }
 
     fn cases(&self, project: &Project) -> anyhow::Result<Vec<(PathBuf, Case)>> {
-        let (default, mut cases) = ([project.manifest.with_file_name("tests")], Vec::new());
+        let default = [project.manifest.with_file_name("tests")];
+        let mut cases = Vec::new();
         for path in if self.paths.is_empty() { &default[..] } else { &self.paths } {
             for file in files_at(path).with_context(|| format!("cannot read the cases in {}", path.display()))? {
                 let text =

@@ -18,7 +18,8 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 type Labels = Vec<(&'static str, String)>;
 
 pub fn render(report: Report) -> Result<String, fmt::Error> {
-    let (mut registry, mut page) = (Registry::with_prefix("sandpost"), String::new());
+    let mut registry = Registry::with_prefix("sandpost");
+    let mut page = String::new();
     registry.register_collector(Box::new(report));
     text::encode(&mut page, &registry).map(|()| page)
 }
@@ -117,10 +118,8 @@ impl Report {
 
     fn encode_routes(&self, page: &mut Page<'_>) -> fmt::Result {
         let all = || self.routes.iter().map(|route| (labels([("route", &route.path)]), route));
-        let (tops, leaves) = (
-            || all().filter_map(|(labels, route)| Some((labels, route.top.as_ref()?))),
-            || all().filter(|(_, route)| !route.steps.is_empty()),
-        );
+        let tops = || all().filter_map(|(labels, route)| Some((labels, route.top.as_ref()?)));
+        let leaves = || all().filter(|(_, route)| !route.steps.is_empty());
         let outcomes = self.routes.iter().flat_map(|route| {
             let own =
                 [("succeeded", route.succeeded), ("retried", route.retried), ("failed", route.failed.values().sum())];

@@ -30,7 +30,8 @@ static WINDOWS: LazyLock<Mutex<HashMap<String, Window>>> = LazyLock::new(Mutex::
 
 /// Whether another line on `topic` may be logged. A topic reads on from "left out N more".
 pub fn allow(topic: &str, quota: Quota) -> bool {
-    let (mut windows, now) = (WINDOWS.lock(), Instant::now());
+    let mut windows = WINDOWS.lock();
+    let now = Instant::now();
     match windows.get_mut(topic) {
         Some(window) if now < window.ends => {
             let allowed = window.shown < quota.lines;

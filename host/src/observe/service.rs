@@ -65,12 +65,14 @@ pub fn answer(verb: &str, report: &Report) -> Value {
     });
     if verb == "INFO" {
         let endpoint = |(route, top, _): (&RouteReport, &SubscriptionReport, _)| json!({ "name": route.path, "subject": route.subject, "queue_group": top.consumer, "metadata": { "delivery": top.delivery } });
-        (answer["description"], answer["endpoints"]) = ("Sandpost host".into(), report.trees().map(endpoint).collect());
+        answer["description"] = "Sandpost host".into();
+        answer["endpoints"] = report.trees().map(endpoint).collect();
     } else if verb == "STATS" {
         let started = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(report.started_ms));
         let endpoints: Vec<_> =
             report.trees().map(|(route, top, tree)| endpoint_stats(report, route, top, tree)).collect();
-        (answer["started"], answer["endpoints"]) = (started.to_string().into(), json!(endpoints));
+        answer["started"] = started.to_string().into();
+        answer["endpoints"] = json!(endpoints);
     }
     answer
 }

@@ -58,7 +58,8 @@ impl ManifestFile {
         {
             Some(Ok(text)) => self.text = text,
             Some(Err(error)) => {
-                (self.text, self.included) = Default::default();
+                self.text.clear();
+                self.included.clear();
                 let hint = if error.kind() == io::ErrorKind::NotFound {
                     "; name one with `--manifest`, or make one with `sandpost init`"
                 } else {

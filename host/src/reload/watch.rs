@@ -37,7 +37,8 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(manifest: &Path, plugins: &Path) -> std::io::Result<Self> {
-        let (manifest, plugins) = (std::path::absolute(manifest)?, std::path::absolute(plugins)?);
+        let manifest = std::path::absolute(manifest)?;
+        let plugins = std::path::absolute(plugins)?;
         let folders = [manifest.parent().unwrap_or(&manifest).to_owned(), plugins.clone()];
         // Logs and build output may be written beside the manifest. Kubernetes' own names begin with two dots.
         let matters = move |path: &PathBuf| {
@@ -45,10 +46,8 @@ impl Watcher {
                 || path.starts_with(&plugins)
                 || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".."))
         };
-        let (stirred, for_events) = {
-            let it = Arc::new(Notify::new());
-            (it.clone(), it)
-        };
+        let stirred = Arc::new(Notify::new());
+        let for_events = stirred.clone();
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             if event
                 .is_ok_and(|event| event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(&matters)))

@@ -74,7 +74,8 @@ impl Watched {
     }
 
     fn read_if_settled(&mut self, thorough: bool) -> io::Result<Option<Content>> {
-        let (before, first) = (Signature::of(&self.path)?, self.last.is_none());
+        let before = Signature::of(&self.path)?;
+        let first = self.last.is_none();
         if !thorough && self.trusted == Some(before) {
             return Ok(None);
         }

@@ -42,15 +42,14 @@ impl Budget {
         let room = cap.map(|cap| ((cap as usize).saturating_sub(OWN_ADDRESS_SPACE) / 2).max(64 << 20));
         let limit = room.map_or(limit, |room| room.min(limit));
         let bytes_per_slot = limit.div_ceil(BUDGET_SLOTS).max(room.map_or(1, |_| INSTANCE_ADDRESS_SPACE));
-        let (used, waiting, relief, pools) = Default::default();
         Arc::new(Self {
             limit,
             bytes_per_slot,
             overdraft_slots: Stock::new(OVERDRAFT_SLOTS),
-            used,
-            waiting,
-            relief,
-            pools,
+            used: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
+            relief: Notify::new(),
+            pools: Mutex::default(),
         })
     }
 

@@ -28,7 +28,9 @@ pub fn log(profile: &Profile, call: &Call, level: Level, message: &str) {
     macro_rules! emit {
         ($level:ident) => {
             if tracing::enabled!(target: "plugin", tracing::Level::$level) && repeats::allow(&profile.log_topic, repeats::GUEST) {
-                let (plugin, route, event) = (&profile.spec.name, &call.route, &call.event.id);
+                let plugin = &profile.spec.name;
+                let route = &call.route;
+                let event = &call.event.id;
                 let message = profile.secrets.excerpt(message, MAX_MESSAGE_BYTES);
                 tracing::event!(target: "plugin", tracing::Level::$level, %plugin, %route, %event, "{}", one_line(&message));
             }

@@ -115,7 +115,8 @@ struct Outline<'a> {
 
 impl<'a> Outline<'a> {
     fn read(bytes: &'a [u8]) -> wasmparser::Result<Self> {
-        let (mut outline, mut depth) = (Self::default(), 0);
+        let mut outline = Self::default();
+        let mut depth = 0;
         for payload in Parser::new(0).parse_all(bytes) {
             match payload? {
                 Payload::Version { .. } => depth += 1,
@@ -173,7 +174,8 @@ fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>,
     let encode = || {
         let mut module = module.to_vec();
         if !outline.has_wit {
-            let (mut sources, mut wit) = (wit_parser::SourceMap::new(), wit_parser::Resolve::new());
+            let mut sources = wit_parser::SourceMap::new();
+            let mut wit = wit_parser::Resolve::new();
             WIT.iter().for_each(|(name, text)| sources.push_str(name, *text));
             let package = wit.push_group(sources.parse().map_err(|(_, error)| error)?)?;
             for role in roles {

@@ -58,7 +58,8 @@ impl Guest {
     pub fn new_store(module: &Module, profile: Arc<Profile>, share: Share) -> wasmtime::Result<Store<Self>> {
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        let (http, outgoing) = (WasiHttpCtx::new(), Outgoing::new(profile.clone()));
+        let http = WasiHttpCtx::new();
+        let outgoing = Outgoing::new(profile.clone());
         let guest = Self {
             profile,
             call: None,
@@ -100,13 +101,16 @@ impl Guest {
 
     /// Returns the end of what the call wrote to standard error.
     pub fn end_call(&mut self) -> String {
-        (self.call, self.last_words, self.outgoing.call) = (None, None, None);
+        self.call = None;
+        self.last_words = None;
+        self.outgoing.call = None;
 
         self.wasi.as_ref().map(|wasi| wasi.1.end_call()).unwrap_or_default()
     }
 
     async fn grow(&mut self, by: usize) -> wasmtime::Result<bool> {
-        let (wanted, limit) = (self.memory.saturating_add(by), self.profile.spec.memory);
+        let wanted = self.memory.saturating_add(by);
+        let limit = self.profile.spec.memory;
         if wanted > limit {
             // A trap, not a refusal: some runtimes turn a refusal into an exception that looks like the handler's own.
             return Err(OutOfMemory::past(limit).into());

@@ -40,7 +40,8 @@ async fn buffer<E>(
     mut body: impl Body<Data = Bytes, Error = E> + Unpin,
     profile: &Profile,
 ) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), E> {
-    let (mut bytes, mut place) = (Vec::new(), None);
+    let mut bytes = Vec::new();
+    let mut place = None;
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();
         if place.is_none() && bytes.len() + data.len() > LARGE_BODY_BYTES {
@@ -177,12 +178,14 @@ impl WasiHttpHooks for Outgoing {
         options: Option<RequestOptions>,
         _: Sent,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Sent), Error>> + Send> {
-        let (profile, call) = (self.profile.clone(), self.call.clone());
+        let profile = self.profile.clone();
+        let call = self.call.clone();
         let under_way = self.under_way.get_or_insert_with(|| Arc::new(Semaphore::new(MAX_UNDER_WAY))).clone();
         let timeout =
             options.and_then(|options| options.first_byte_timeout).unwrap_or(Duration::MAX).min(profile.spec.timeout);
         let exchange = async move {
-            let (call, url) = (call.ok_or(Error::HttpRequestDenied)?, request.uri().to_string());
+            let call = call.ok_or(Error::HttpRequestDenied)?;
+            let url = request.uri().to_string();
             // Before anything is buffered for it.
             profile.spec.grants.check_http(&url).map_err(to_wasi)?;
             let _place = under_way.acquire().await;

@@ -57,7 +57,8 @@ impl request::Host for Guest {
         timeout_ms: Option<u64>,
     ) -> Result<request::Response, errors::CallError> {
         self.profile.spec.grants.check_request(&subject)?;
-        let (call, mut headers) = (self.call().clone(), bindings::take_headers(headers));
+        let call = self.call().clone();
+        let mut headers = bindings::take_headers(headers);
         output::prepare_headers(&mut headers, &call.trace, &[]).map_err(CallError::invalid)?;
         headers.push(Header::new(header::HOPS, call.event.hops().saturating_add(1).to_string()));
         headers.extend(call.caller.mark_for(&subject));

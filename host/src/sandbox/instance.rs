@@ -58,7 +58,9 @@ impl Instance {
 
     pub async fn run(&mut self, module: &Module, call: &Arc<Call>) -> Ran {
         let spec = &self.store.data().profile.spec;
-        let (fuel, timeout, first) = (spec.fuel, spec.timeout, !self.is_warm());
+        let fuel = spec.fuel;
+        let timeout = spec.timeout;
+        let first = !self.is_warm();
         self.store.data_mut().begin_call(call);
         let result = call.stopwatch.within(gate::slice_began(), timeout, pin!(self.enter(module, call, fuel))).await;
         let intact = matches!(result, Some(Ok(_)));
@@ -87,9 +89,8 @@ impl Instance {
             Some(exports) => exports,
             none => none.insert(Box::pin(module.instantiate(store)).await?),
         };
-        let (event, lacking) = (bindings::lend_event(&call.event, call.attempt), || {
-            wasmtime::format_err!("it lacks the function for its role")
-        });
+        let event = bindings::lend_event(&call.event, call.attempt);
+        let lacking = || wasmtime::format_err!("it lacks the function for its role");
         Ok(match &call.entry {
             Entry::Handle => {
                 Verdict::Ended(match invoke(exports.handle.ok_or_else(lacking)?, store, (event,)).await?.0 {
@@ -113,7 +114,8 @@ impl Instance {
     }
 
     fn diagnose(&self, error: &wasmtime::Error) -> Box<Failure> {
-        let (guest, cause) = (self.store.data(), error.root_cause().to_string());
+        let guest = self.store.data();
+        let cause = error.root_cause().to_string();
         let mut failure = if error.is::<OutOfMemory>() || error.is::<TooMuchHeld>() {
             Failure::new(Kind::Memory, cause)
         } else if error.is::<GcHeapOutOfMemory<()>>() || error.downcast_ref() == Some(&Trap::AllocationTooLarge) {
@@ -137,7 +139,9 @@ impl Instance {
         let profile = &self.store.data().profile;
         failure.reason = profile.secrets.excerpt(&failure.reason, MAX_MESSAGE_BYTES);
         failure.backtrace = profile.secrets.excerpt(&failure.backtrace, MAX_MESSAGE_BYTES);
-        (failure.plugin, failure.module, failure.stderr) = (profile.spec.name.clone(), module.hash.clone(), stderr);
+        failure.plugin = profile.spec.name.clone();
+        failure.module = module.hash.clone();
+        failure.stderr = stderr;
     }
 }
 

@@ -87,7 +87,8 @@ impl state::Host for Guest {
         value: Vec<u8>,
         revision: Option<u64>,
     ) -> Answer<Option<u64>> {
-        let (state, value) = (self.bucket(&bucket, Some(&key), Access::Write)?, bytes::Bytes::from(value));
+        let state = self.bucket(&bucket, Some(&key), Access::Write)?;
+        let value = bytes::Bytes::from(value);
         let written = state.write(&bucket, &key, Some(value.clone()), Some(revision.unwrap_or(0))).await?;
         if written.is_some() || revision.is_some() {
             return Ok(written);

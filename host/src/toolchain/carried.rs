@@ -23,7 +23,8 @@ pub fn unpack_sdk(plugins_folder: &Path, language: Language) -> io::Result<PathB
     fs::write(home.join(".gitignore"), "*\n")?;
     let sdk = if language == Language::Ts { Language::Js } else { language };
     for name in [sdk.name(), "wit"] {
-        let (folder, files) = (home.join(name), files(&SDKS, name));
+        let folder = home.join(name);
+        let files = files(&SDKS, name);
         let is_current = |(path, text): &(PathBuf, &[u8])| fs::read(folder.join(path)).is_ok_and(|it| it == *text);
         // Left alone if it can be, because cargo rebuilds whatever has a new time.
         if !files.iter().all(is_current) {
@@ -53,9 +54,11 @@ impl Template {
                 all.entry(path).or_default().push_str(&fill(text));
             }
         }
-        let shared = |kind: &str| TEMPLATES.get_file(format!("{kind}/{}.toml", role.as_str()));
-        let [route, cases] = ["route", "cases"].map(|kind| fill(shared(kind).expect("it is carried").contents()));
-        Self { files: all, route, cases }
+        let shared = |kind: &str| {
+            let file = TEMPLATES.get_file(format!("{kind}/{}.toml", role.as_str()));
+            fill(file.expect("it is carried").contents())
+        };
+        Self { files: all, route: shared("route"), cases: shared("cases") }
     }
 
     pub fn write(&self, folder: &Path) -> io::Result<()> {

@@ -29,7 +29,8 @@ pub fn build(job: &Job, language: Language) -> Result<(), BuildError> {
     let path = env::join_paths([packages.join(".bin")].into_iter().chain(env::split_paths(&inherited)));
     let path = path.map_err(io::Error::other)?;
 
-    let [entry, bundle] = ["entry.js", "bundle.js"].map(|name| job.scratch.join(name));
+    let entry = job.scratch.join("entry.js");
+    let bundle = job.scratch.join("bundle.js");
     fs::write(&entry, entry_source(job, language))?;
     ESBUILD.run(job, |esbuild| {
         esbuild.env("PATH", &path).arg(&entry).arg(format!("--outfile={}", bundle.display()));
@@ -50,7 +51,8 @@ fn entry_source(job: &Job, language: Language) -> String {
     let runtime = |file| quoted(&job.sdks.join("js/src/runtime").join(file));
     let mut source = format!("import {};\nimport * as sdk from {};\n", runtime("globals.js"), runtime("exports.js"));
     for &role in &job.roles {
-        let (name, file) = (role.as_str(), quoted(&job.folder.join(language.file_for(role))));
+        let name = role.as_str();
+        let file = quoted(&job.folder.join(language.file_for(role)));
         let wrap = if role == Role::Handler { "exportHandler" } else { "exportInterceptor" };
         source += &format!("import * as {name}Module from {file};\nexport const {name} = sdk.{wrap}({name}Module);\n");
     }

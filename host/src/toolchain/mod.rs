@@ -99,7 +99,9 @@ pub struct Source {
 pub fn sources(plugins_folder: &Path) -> io::Result<Vec<Source>> {
     let mut sources = Vec::new();
     for entry in fs::read_dir(plugins_folder).map_err(about(plugins_folder))? {
-        let (folder, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+        let entry = entry?;
+        let folder = entry.path();
+        let name = entry.file_name().to_string_lossy().into_owned();
         if let Some(language) = Language::of(&folder).filter(|_| !name.starts_with('.')) {
             sources.push(Source { name, folder, language });
         }
@@ -121,7 +123,8 @@ impl Source {
         let sdks = unpack_sdk(plugins_folder, self.language)?;
         let scratch = sdks.join("build").join(&self.name);
         let _one_at_a_time = lock(&scratch)?;
-        let (roles, output) = (self.language.roles(&folder), scratch.join("module"));
+        let roles = self.language.roles(&folder);
+        let output = scratch.join("module");
         let job = Job { folder, roles, sdks, scratch, output };
         match self.language {
             Language::Rust => rust::build(&job),

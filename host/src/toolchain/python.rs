@@ -14,7 +14,8 @@ const REQUIREMENTS: &str = "requirements.txt";
 const APP: &str = "sandpost_app";
 
 pub fn build(job: &Job) -> Result<(), BuildError> {
-    let (app, packages) = (job.scratch.join("app"), job.scratch.join("packages"));
+    let app = job.scratch.join("app");
+    let packages = job.scratch.join("packages");
     job.install_once(&[REQUIREMENTS], &packages, || install(job, &packages))?;
     carried::write(&app.join(format!("{APP}.py")), app_source(&job.roles).as_bytes())?;
     let wit = job.write_world("", "")?;

@@ -74,7 +74,10 @@ fn describe(error: reqwest::Error) -> CallError {
     let error = error.without_url();
     let causes: Vec<_> =
         std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).map(ToString::to_string).collect();
-    if let (Some(origin), Some(root), true) = (origin, causes.last(), error.is_connect()) {
+    if error.is_connect()
+        && let Some(origin) = origin
+        && let Some(root) = causes.last()
+    {
         return CallError::unavailable(format!("{origin}: {root}"));
     }
     if error.is_builder() { CallError::invalid(causes.join(": ")) } else { CallError::unavailable(causes.join(": ")) }

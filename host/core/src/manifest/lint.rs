@@ -38,7 +38,8 @@ impl Manifest {
         };
         let graph: std::collections::BTreeMap<_, _> =
             subjects.iter().map(|&subject| (subject, edges(subject))).collect();
-        let (mut warnings, mut reported) = (Vec::new(), BTreeSet::new());
+        let mut warnings = Vec::new();
+        let mut reported = BTreeSet::new();
         for leaf in &leaves {
             if reported.contains(&leaf.subject) {
                 continue;
@@ -63,7 +64,8 @@ impl Manifest {
 
     fn cycle_warning(&self, leaf: &Route, subjects: &[&Pattern]) -> Remark {
         let round = subjects.iter().map(|subject| subject.as_str()).collect::<Vec<_>>().join(" → ");
-        let (path, hops) = (&leaf.path, self.max_hops);
+        let path = &leaf.path;
+        let hops = self.max_hops;
         let message = format!(
             "route `{path}` is in a cycle through `emits` ({round}); an event that keeps going round fails after {hops} hops"
         );

@@ -85,7 +85,8 @@ pub struct Refused {
 impl Manifest {
     pub fn parse(text: &str, surroundings: &mut dyn Surroundings) -> Result<Self, Refused> {
         let source = Source::parse(text).map_err(|problem| Refused { problems: vec![problem], salvaged: None })?;
-        let (mut secrets, mut problems) = (Secrets::default(), Vec::new());
+        let mut secrets = Secrets::default();
+        let mut problems = Vec::new();
         let mut table = source.table();
         let written_login = login::WrittenLogin::read(table.get_ref());
         expand::expand(table.get_mut(), surroundings, &mut secrets, &mut problems);

@@ -85,10 +85,12 @@ impl<'t> Source<'t> {
     }
 
     fn find(&self, path: &KeyPath) -> (Option<Range<usize>>, Option<&DeTable<'t>>) {
-        let (mut span, mut table) = (None, Some(self.0.get_ref()));
+        let mut span = None;
+        let mut table = Some(self.0.get_ref());
         for name in &path.0 {
             let Some((key, value)) = table.and_then(|table| table.get_key_value(name.as_str())) else { break };
-            (span, table) = (Some(key.span()), value.get_ref().as_table());
+            span = Some(key.span());
+            table = value.get_ref().as_table();
         }
         (span, table)
     }
@@ -155,7 +157,8 @@ fn holds(key: Range<usize>, value: &Spanned<DeValue<'_>>, span: &Range<usize>) -
 fn reword(message: &str, key: Option<&str>) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field") {
-        let (typed, valid) = (key.unwrap_or_default(), names.skip(1).collect::<Vec<_>>());
+        let typed = key.unwrap_or_default();
+        let valid = names.skip(1).collect::<Vec<_>>();
         return match nearest(typed, valid.iter().copied()) {
             Some(guess) => format!("unknown key `{typed}`; did you mean `{guess}`?"),
             None => format!("unknown key `{typed}`; the keys here are `{}`", valid.join("`, `")),

@@ -58,7 +58,8 @@ pub fn manifest(spec: Spec, secrets: Secrets, remarks: &mut Remarks) -> Manifest
     if name.is_none() {
         remarks.missing(KeyPath::default(), "`name` is missing; put a line such as `name = \"shop\"` at the top");
     }
-    let (names, mut used) = (Names(name.map(|name| name.0).unwrap_or_default()), Used::default());
+    let names = Names(name.map(|name| name.0).unwrap_or_default());
+    let mut used = Used::default();
     let subscriptions = routes::resolve(&names, route, interceptors.unwrap_or_default().0, &mut used, remarks);
     let used: IndexMap<_, _> =
         used.plugins.into_iter().map(|name| (name.clone(), tables.shift_remove(&name))).collect();
@@ -109,7 +110,8 @@ fn plugin(PluginName(name): PluginName, table: spec::Plugin, remarks: &mut Remar
 }
 
 fn check_nats(nats: &Nats, remarks: &mut Remarks) {
-    let (table, key) = (KeyPath::new(["nats"]), |key| KeyPath::new(["nats", key]));
+    let table = KeyPath::new(["nats"]);
+    let key = |key| KeyPath::new(["nats", key]);
     let logins = [
         ("user", nats.user.is_some()),
         ("token", nats.token.is_some()),

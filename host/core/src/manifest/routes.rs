@@ -52,7 +52,8 @@ pub fn resolve(
         on_error: None,
         body: Body::Stages(Vec::new()),
     };
-    let (mut subscriptions, mut holders) = (Vec::new(), HashMap::new());
+    let mut subscriptions = Vec::new();
+    let mut holders = HashMap::new();
     for (Name(name), table) in tables {
         let delivery = table.delivery.unwrap_or_default();
         let subscription = Resolver { used, remarks, delivery }.subscription(names, &name, table, &root);
@@ -95,7 +96,9 @@ impl Resolver<'_> {
                     .wrong(at.join(key), format!("`{key}` must be a name without spaces or any of `. * > / \\`"));
             }
         }
-        let (stream, start, order_by) = (table.stream.take(), table.start.take(), table.order_by.take());
+        let stream = table.stream.take();
+        let start = table.start.take();
+        let order_by = table.order_by.take();
         let consumer = table.consumer.take().unwrap_or_else(|| names.default_consumer(name));
         let concurrency = table.concurrency.take().map(|most| most.get() as usize);
         let replies = table.reply.take().unwrap_or(true);

@@ -19,7 +19,8 @@ const QUIET: Duration = Duration::from_millis(100);
 
 pub async fn now_and_on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {
     std::fs::create_dir_all(&plugins).with_context(|| format!("cannot create {}", plugins.display()))?;
-    let (plugins, (saving, mut saved)) = (plugins.canonicalize()?, mpsc::unbounded_channel());
+    let plugins = plugins.canonicalize()?;
+    let (saving, mut saved) = mpsc::unbounded_channel();
 
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let paths = event.into_iter().filter(|event| !event.kind.is_access()).flat_map(|event| event.paths);
@@ -52,7 +53,8 @@ async fn build(plugins: &std::path::Path, saved: Option<&[PathBuf]>) {
         sources.retain(|source| saved.iter().any(|path| path.starts_with(&source.folder)));
     }
     for source in sources {
-        let (name, began) = (source.name.clone(), Instant::now());
+        let name = source.name.clone();
+        let began = Instant::now();
         eprintln!("building {name}");
         match tokio::task::spawn_blocking(move || source.build())
             .await
