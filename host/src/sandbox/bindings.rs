@@ -13,9 +13,9 @@ use wasmtime::{
 
 pub use self::{
     exports::sandpost::plugin::interceptor,
-    sandpost::plugin::{config, errors, http, log, request, state, types},
+    sandpost::plugin::{errors, http, log, request, state, types},
 };
-use super::guest::Guest;
+use super::{guest::Guest, imports};
 
 wasmtime::component::bindgen!({
     path: "wit",
@@ -34,10 +34,14 @@ wasmtime::component::bindgen!({
 
 /// All of WASI 0.2 is linked, because toolchains import it whether it is used or not. The context grants nothing.
 pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
-    let mut linker = Linker::new(engine);
+    let mut linker = imports::log_and_config(engine)?.into_linker();
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
-    AnyPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
+    types::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
+    errors::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
+    state::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
+    request::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
+    http::add_to_linker::<_, HasSelf<_>>(&mut linker, Guest::importing)?;
     Ok(linker)
 }
 
@@ -154,5 +158,27 @@ impl From<CallError> for errors::CallError {
             CallErrorKind::Timeout => errors::ErrorKind::Timeout,
         };
         Self { kind, message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_function_that_a_plugin_may_import_is_linked() {
+        let mut wit = wit_parser::Resolve::new();
+        let (package, _) = wit.push_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/wit")).unwrap();
+        let world = wit.select_world(&[package], Some("capabilities")).unwrap();
+        let mut linker = linker(&Engine::default()).unwrap();
+        for (key, item) in &wit.worlds[world].imports {
+            let wit_parser::WorldItem::Interface { id, .. } = item else { panic!("{key:?} is not an interface") };
+            let interface = wit.name_world_key(key);
+            for function in wit.interfaces[*id].functions.keys() {
+                // A linker cannot list its names, but it refuses one that it has already.
+                let defined_again = linker.instance(&interface).unwrap().func_wrap(function, |_, (): ()| Ok(()));
+                assert!(defined_again.is_err(), "`{function}` of `{interface}` is not linked");
+            }
+        }
     }
 }

@@ -80,7 +80,7 @@ impl Guest {
         Ok(store)
     }
 
-    /// Every import reaches its state through this.
+    /// Tells the call hook that the host call under way is an import. The linker gets at the guest only through this.
     pub fn importing(&mut self) -> &mut Self {
         self.hook.note_import();
         self

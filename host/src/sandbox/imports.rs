@@ -8,13 +8,17 @@ use sandpost_core::{
     header::{self, Header},
     output,
 };
+use wasmtime::Engine;
 
 use super::{
-    bindings::{self, config, errors, log, request, types},
+    bindings::{self, errors, log, request, types},
     console::{self, MAX_MESSAGE_BYTES},
     guest::Guest,
-    yielding::give_way_if_due,
+    yielding::YieldingLinker,
 };
+
+const LOG: &str = "sandpost:plugin/log@0.1.0";
+const CONFIG: &str = "sandpost:plugin/config@0.1.0";
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 
@@ -22,23 +26,17 @@ impl types::Host for Guest {}
 
 impl errors::Host for Guest {}
 
-impl log::Host for Guest {
-    async fn log(&mut self, level: log::Level, message: String) {
-        console::log(&self.profile, self.call(), level, &message);
-        give_way_if_due().await;
-    }
-
-    async fn explain_trap(&mut self, reason: String) {
-        self.last_words = Some(self.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
-        give_way_if_due().await;
-    }
-}
-
-impl config::Host for Guest {
-    async fn get(&mut self) -> String {
-        give_way_if_due().await;
-        self.profile.spec.config.clone()
-    }
+/// Links `log` and `config`, which are all that the smallest guests import, so that those guests need no call hook.
+pub fn log_and_config(engine: &Engine) -> wasmtime::Result<YieldingLinker> {
+    let mut linker = YieldingLinker::new(engine);
+    linker.define(LOG, "log", |guest, (level, message): (log::Level, String)| {
+        console::log(&guest.profile, guest.call(), level, &message);
+    })?;
+    linker.define(LOG, "explain-trap", |guest, (reason,): (String,)| {
+        guest.last_words = Some(guest.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
+    })?;
+    linker.define(CONFIG, "get", |guest, (): ()| (guest.profile.spec.config.clone(),))?;
+    Ok(linker)
 }
 
 impl Guest {
@@ -65,5 +63,28 @@ impl request::Host for Guest {
         let request = Post { subject, headers, payload: payload.into() };
         let response = self.bus().requests.send(request, self.wait(timeout_ms)).await?;
         Ok(request::Response { headers: bindings::give_headers(response.headers), payload: response.payload.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wasmtime::component::Component;
+
+    use super::*;
+
+    fn needs_hook(interface: &str, items: &str) -> bool {
+        let engine = Engine::default();
+        let bytes = wat::parse_str(format!(r#"(component (import "{interface}" (instance {items})))"#)).unwrap();
+        log_and_config(&engine).unwrap().needs_hook(&Component::from_binary(&engine, &bytes).unwrap())
+    }
+
+    #[test]
+    fn only_a_function_that_does_not_yield_by_itself_costs_a_guest_the_hook() {
+        let get = r#"(export "get" (func (result string)))"#;
+        assert!(!needs_hook(CONFIG, get));
+        assert!(!needs_hook(LOG, r#"(export "explain-trap" (func (param "reason" string)))"#));
+        assert!(!needs_hook("sandpost:plugin/types@0.1.0", r#"(type $t (enum "a")) (export "t" (type (eq $t)))"#));
+        assert!(needs_hook(CONFIG, &format!(r#"{get} (export "added-later" (func))"#)));
+        assert!(needs_hook("wasi:random/random@0.2.0", r#"(export "get-random-u64" (func (result u64)))"#));
     }
 }

@@ -15,7 +15,7 @@ use super::{
     bindings::{Entered, Entering, Handled, Leaving, Left},
     file,
     guest::Guest,
-    pool, proposals, yielding,
+    imports, pool, proposals,
 };
 use crate::observe::panics;
 
@@ -70,7 +70,7 @@ impl Module {
                 .map_err(unlinkable)?,
             initial_memory: needs.max_initial_memory_size.unwrap_or(0).saturating_mul(PAGE_BYTES),
             slots: pool::slots_for(&needs),
-            needs_hook: yielding::needs_hook(&component),
+            needs_hook: imports::log_and_config(&sandbox.engine)?.needs_hook(&component),
             hash,
             roles,
             pre,

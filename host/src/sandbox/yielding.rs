@@ -1,28 +1,64 @@
-//! Makes a guest give way when its slice is over, whether it spends the slice computing or in the host's functions.
+//! Makes a guest yield when its slice is over, whether it spends the slice computing or in the host's functions.
+//!
+//! Fuel ends a slice of computing. Host functions burn no fuel, so after each one the clock is checked. Wasmtime's call
+//! hook can do that for any function, WASI's included, but it runs on every way in and out of a guest, which adds a
+//! twentieth to a small event. It cannot wait until it is needed: a store takes a hook only between calls, and never
+//! gives one up. So the imports of the smallest guests are defined through a [`YieldingLinker`], which wraps each in
+//! the check, and a guest that imports any other function gets the hook.
 
 use std::time::Duration;
 
-use wasmtime::{CallHook, Store, StoreContextMut, component::Component};
+use wasmtime::{
+    CallHook, Engine, Store, StoreContextMut,
+    component::{Component, ComponentNamedList, Lift, Linker, Lower},
+};
 
 use super::{gate, guest::Guest};
 
 /// About 100 µs of computing, after which a guest lets others run.
 const SLICE_FUEL: u64 = 1_000_000;
-/// Host calls burn no fuel, so a guest that spends its slice in them is made to yield by the clock.
+/// How long a slice may last that is spent in host functions.
 const SLICE_TIME: Duration = Duration::from_micros(500);
 
-/// Interfaces that have no functions, or only such as call [`give_way_if_due`].
-const SELF_YIELDING: [&str; 4] = [
-    "sandpost:plugin/types@0.1.0",
-    "sandpost:plugin/errors@0.1.0",
-    "sandpost:plugin/log@0.1.0",
-    "sandpost:plugin/config@0.1.0",
-];
+/// A linker that holds only functions which yield without the hook.
+pub struct YieldingLinker(Linker<Guest>);
 
-/// Only a hook can make WASI's functions yield. It runs on every way in and out of a guest, which adds a twentieth to a
-/// small event, so a guest that imports nothing but the self-yielding interfaces is spared it.
-pub fn needs_hook(component: &Component) -> bool {
-    component.component_type().imports(component.engine()).any(|(name, _)| !SELF_YIELDING.contains(&name))
+impl YieldingLinker {
+    pub fn new(engine: &Engine) -> Self {
+        Self(Linker::new(engine))
+    }
+
+    /// Defines an import that runs `body`, and then yields if the slice is over.
+    pub fn define<Params, Results>(
+        &mut self,
+        interface: &str,
+        name: &str,
+        body: impl Fn(&mut Guest, Params) -> Results + Copy + Send + Sync + 'static,
+    ) -> wasmtime::Result<()>
+    where
+        Params: ComponentNamedList + Lift + 'static,
+        Results: ComponentNamedList + Lower + 'static,
+    {
+        self.0.instance(interface)?.func_wrap_async(name, move |mut store, params| {
+            Box::new(async move {
+                let results = body(store.data_mut().importing(), params);
+                if is_overdue() {
+                    tokio::task::yield_now().await;
+                }
+                Ok(results)
+            })
+        })
+    }
+
+    /// Whether the component imports anything that is not defined here.
+    pub fn needs_hook(&self, component: &Component) -> bool {
+        self.0.instantiate_pre(component).is_err()
+    }
+
+    /// An ordinary linker with these functions in it, to which the rest can be added.
+    pub fn into_linker(self) -> Linker<Guest> {
+        self.0
+    }
 }
 
 pub fn set_up(store: &mut Store<Guest>, needs_hook: bool) -> wasmtime::Result<()> {
@@ -38,17 +74,13 @@ pub fn set_up(store: &mut Store<Guest>, needs_hook: bool) -> wasmtime::Result<()
     store.fuel_async_yield_interval(Some(SLICE_FUEL))
 }
 
-pub async fn give_way_if_due() {
-    if is_overdue() {
-        tokio::task::yield_now().await;
-    }
-}
-
 fn is_overdue() -> bool {
     gate::slice_began().elapsed() > SLICE_TIME
 }
 
-/// Wasmtime reports its own helpers, such as `memory.grow`, as host calls too. Compiled code keeps its fuel in a
+/// Lets the hook tell an import from one of wasmtime's own helpers.
+///
+/// Wasmtime reports those helpers, such as `memory.grow`, as host calls too. Compiled code keeps its fuel in a
 /// register across those, so the fuel may be touched only around a real import.
 #[derive(Default)]
 pub struct Hook {
@@ -65,6 +97,7 @@ impl Hook {
     }
 }
 
+/// The hook cannot await, so it leaves the guest one unit of fuel before its next yield.
 fn force_yield_if_due(mut store: StoreContextMut<'_, Guest>, crossing: CallHook) -> wasmtime::Result<()> {
     let hook = &mut store.data_mut().hook;
     let force = match crossing {
