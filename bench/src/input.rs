@@ -99,7 +99,10 @@ impl Input {
         let start = out.len();
         out.extend_from_slice(&self.template);
         let payload = &mut out[start..];
-        let Some(order) = self.order else { return write_digits(&mut payload[..ID_DIGITS], number) };
+        let Some(order) = self.order else {
+            write_digits(&mut payload[..ID_DIGITS], number);
+            return;
+        };
         write_digits(&mut payload[order.id_at..][..ID_DIGITS], number);
         write_digits(&mut payload[order.type_at..][..4], number % self.types);
         write_digits(&mut payload[order.customer_at..][..4], number % CUSTOMERS);

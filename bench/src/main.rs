@@ -84,7 +84,9 @@ async fn benchmark(options: &Options) -> Result<ExitCode> {
     let scale = Scale::new(Duration::from_secs(options.seconds), options.quick);
     let selected = select(scenarios::all(scale), &options.names)?;
     if options.list {
-        selected.iter().for_each(|(group, scenario)| list(group, scenario));
+        for (group, scenario) in &selected {
+            list(group, scenario);
+        }
         return Ok(ExitCode::SUCCESS);
     }
     if options.quick || cfg!(debug_assertions) {

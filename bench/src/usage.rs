@@ -53,7 +53,9 @@ fn confine_thread(count: usize) {
         assert_eq!(libc::sched_getaffinity(0, size, &mut set), 0, "{}", io::Error::last_os_error());
         let cores: Vec<_> = (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect();
         let spare = cores.get(count..).unwrap_or_else(|| panic!("this case needs {count} cores"));
-        spare.iter().for_each(|&core| libc::CPU_CLR(core, &mut set));
+        for &core in spare {
+            libc::CPU_CLR(core, &mut set);
+        }
         assert_eq!(libc::sched_setaffinity(0, size, &set), 0, "{}", io::Error::last_os_error());
     }
 }

@@ -51,7 +51,10 @@ impl<'a> Guests<'a> {
     }
 
     pub fn test_natively(&self) -> Result<()> {
-        [SDK, PLUGINS].into_iter().try_for_each(|workspace| self.cargo(workspace).args(["test", "--workspace"]).run())
+        for workspace in [SDK, PLUGINS] {
+            self.cargo(workspace).args(["test", "--workspace"]).run()?;
+        }
+        Ok(())
     }
 
     /// Lints twice, because the SDK talks to the host in one build and to its fakes in the other.

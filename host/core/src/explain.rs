@@ -43,7 +43,9 @@ pub fn explain<'r>(subscription: &'r Subscription, event: &Event) -> Vec<Verdict
     let mut verdicts = Vec::new();
     visit(top, None, &facts(), &taken, &mut verdicts);
     if top.subject.matches(&event.subject) && keyless.is_some() {
-        verdicts.iter_mut().for_each(|verdict| verdict.reason = keyless.clone());
+        for verdict in &mut verdicts {
+            verdict.reason = keyless.clone();
+        }
     }
     verdicts
 }
@@ -70,7 +72,9 @@ fn visit<'r>(route: &'r Route, shut_by: Option<&str>, facts: &Facts<'_>, taken: 
             route.stages().iter().map(|stage| stage.iter().map(|step| step.name.as_str()).collect()).collect();
     }
     out.push(verdict);
-    route.children().iter().for_each(|child| visit(child, shut_by, facts, taken, out));
+    for child in route.children() {
+        visit(child, shut_by, facts, taken, out);
+    }
 }
 
 fn obstacle(route: &Route, facts: &Facts<'_>) -> Option<String> {

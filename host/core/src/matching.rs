@@ -83,7 +83,7 @@ impl<'r> Matches<'r> {
 
     fn enter_tier(&mut self, parent: &'r Route, tier: &PatternMap<Siblings>, facts: &Facts<'_>) {
         let routes = parent.children();
-        let mut candidates = Vec::new();
+        let mut candidates: Vec<usize> = Vec::new();
         tier.visit(facts.subject(), &mut |siblings| {
             candidates.extend(&siblings.untyped);
             for group in &siblings.typed {
@@ -95,7 +95,9 @@ impl<'r> Matches<'r> {
         });
         candidates.sort_unstable();
         candidates.dedup();
-        candidates.into_iter().for_each(|index: usize| self.enter(&routes[index], facts));
+        for index in candidates {
+            self.enter(&routes[index], facts);
+        }
     }
 
     fn cannot_read(&mut self, route: &'r Route, why: String) {
@@ -160,7 +162,8 @@ pub(crate) fn tier_of(route: &Route) -> Option<Vec<u8>> {
 impl Siblings {
     fn add(&mut self, index: usize, route: &Route) {
         if route.types.is_empty() {
-            return self.untyped.push(index);
+            self.untyped.push(index);
+            return;
         }
         let known = self.typed.iter().position(|group| group.type_from.source == route.type_from.source);
         let at = known.unwrap_or_else(|| {

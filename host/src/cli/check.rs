@@ -110,7 +110,9 @@ fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path, source: &Source<'_>)
 
 fn unused_files(manifest: &Manifest, folder: &Path) -> Vec<Remark> {
     let mut files = modules_in(folder);
-    manifest.plugins.iter().chain(&manifest.unused_plugins).for_each(|plugin| _ = files.remove(&plugin.file));
+    for plugin in manifest.plugins.iter().chain(&manifest.unused_plugins) {
+        files.remove(&plugin.file);
+    }
     let remark = |file| Remark {
         key: KeyPath::default(),
         message: format!("no route uses the plugin in {}", folder.join(file).display()),

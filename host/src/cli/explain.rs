@@ -28,10 +28,11 @@ impl Explain {
         let event = Event::arriving(self.message.read()?, String::new(), 0, None);
         let mut verdicts: Vec<_> =
             manifest.subscriptions.iter().flat_map(|subscription| explain(subscription, &event)).collect();
-        verdicts
-            .iter_mut()
-            .flat_map(|verdict| &mut verdict.reason)
-            .for_each(|reason| *reason = manifest.secrets.redact(reason).into_owned());
+        for verdict in &mut verdicts {
+            if let Some(reason) = &mut verdict.reason {
+                *reason = manifest.secrets.redact(reason).into_owned();
+            }
+        }
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         let width = verdicts.iter().map(|verdict| verdict.route.len()).max().unwrap_or(0);
         for verdict in &verdicts {

@@ -55,7 +55,7 @@ pub fn diagnostic(source: &BadToml, problem: &Problem, level: Level<'_>) -> Stri
 
 /// Prints indented text, with the lines that a diff took away or added in colour.
 pub fn diff(out: &mut impl Write, text: &str) -> io::Result<()> {
-    text.lines().try_for_each(|line| {
+    for line in text.lines() {
         let style = if line.starts_with("- ") {
             BAD
         } else if line.starts_with("+ ") {
@@ -63,8 +63,9 @@ pub fn diff(out: &mut impl Write, text: &str) -> io::Result<()> {
         } else {
             anstyle::Style::new()
         };
-        writeln!(out, "      {style}{line}{style:#}")
-    })
+        writeln!(out, "      {style}{line}{style:#}")?;
+    }
+    Ok(())
 }
 
 pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
@@ -76,10 +77,16 @@ pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
         _ if format == logs::Format::Json => tracing::error!("{}", with_causes(error)),
         Some(bad) if io::stderr().is_terminal() => {
             log_queue::flush();
-            bad.problems.iter().for_each(|it| anstream::eprintln!("{}", diagnostic(bad, it, Level::ERROR)))
+            for problem in &bad.problems {
+                anstream::eprintln!("{}", diagnostic(bad, problem, Level::ERROR));
+            }
         }
         // This may be going to a log, so none of the file is quoted.
-        Some(bad) => bad.lines().for_each(|line| log_queue::print(&format!("error: {line}"))),
+        Some(bad) => {
+            for line in bad.lines() {
+                log_queue::print(&format!("error: {line}"));
+            }
+        }
         _ => log_queue::print(&format!("error: {}", with_causes(error))),
     }
     ExitCode::FAILURE

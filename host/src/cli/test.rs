@@ -54,7 +54,9 @@ impl Test {
                 writeln!(out, "{GOOD}ok{GOOD:#}    {name} {DIM}({}, {} fuel){DIM:#}", file.display(), verdict.fuel)?;
             } else {
                 writeln!(out, "{BAD}FAIL{BAD:#}  {name} {DIM}({}){DIM:#}", file.display())?;
-                verdict.complaints.iter().try_for_each(|complaint| output::diff(&mut out, complaint))?;
+                for complaint in &verdict.complaints {
+                    output::diff(&mut out, complaint)?;
+                }
             }
         }
         if !self.output.json {

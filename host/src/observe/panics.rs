@@ -48,7 +48,8 @@ fn on_panic(info: &PanicHookInfo<'_>) {
     let location = info.location().map(ToString::to_string);
     // Rayon's threads only compile plugins, and hand a panic on to the thread that asked.
     if IS_CONTAINED.get() || rayon::current_thread_index().is_some() {
-        return LOCATION.set(location);
+        LOCATION.set(location);
+        return;
     }
     let backtrace = Backtrace::capture();
     let backtrace = (backtrace.status() == BacktraceStatus::Captured).then(|| backtrace.to_string());

@@ -35,12 +35,18 @@ pub fn allow(topic: &str, quota: Quota) -> bool {
     match windows.get_mut(topic) {
         Some(window) if now < window.ends => {
             let allowed = window.shown < quota.lines;
-            *if allowed { &mut window.shown } else { &mut window.hidden } += 1;
+            if allowed {
+                window.shown += 1;
+            } else {
+                window.hidden += 1;
+            }
             allowed
         }
         _ => {
             let ended = windows.insert(topic.to_owned(), Window { ends: now + quota.per, shown: 1, hidden: 0 });
-            ended.iter().for_each(|window| report(topic, window));
+            if let Some(ended) = ended {
+                report(topic, &ended);
+            }
             true
         }
     }
@@ -49,10 +55,9 @@ pub fn allow(topic: &str, quota: Quota) -> bool {
 /// Reports what was left out in the windows that have ended, or in all of them when the host stops.
 pub fn summarise(all: bool) {
     let now = Instant::now();
-    WINDOWS
-        .lock()
-        .extract_if(|_, window| all || window.ends <= now)
-        .for_each(|(topic, window)| report(&topic, &window));
+    for (topic, window) in WINDOWS.lock().extract_if(|_, window| all || window.ends <= now) {
+        report(&topic, &window);
+    }
 }
 
 fn report(topic: &str, window: &Window) {

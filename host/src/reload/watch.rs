@@ -78,9 +78,10 @@ impl Watcher {
     }
 
     fn renew(&mut self) {
+        let Some(watcher) = &mut self.watcher else { return };
         for folder in &self.folders {
             // A folder that is missing now is watched when it has appeared, and rescanned until then.
-            let _ = self.watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive));
+            let _ = watcher.watch(folder, RecursiveMode::NonRecursive);
         }
     }
 }

@@ -62,7 +62,9 @@ impl Budget {
     }
 
     pub fn release_unneeded(&self) {
-        self.live_pools().iter().for_each(|pool| pool.release_unneeded());
+        for pool in self.live_pools() {
+            pool.release_unneeded();
+        }
     }
 
     /// Tells those who wait that memory was freed, or that an instance is idle and can be.
@@ -139,13 +141,16 @@ impl Share {
     fn try_grow_to(&mut self, bytes: usize) -> bool {
         let more = bytes.saturating_sub(self.bytes);
         let fits = more == 0 || self.owner.upgrade().is_some_and(|owner| self.budget.try_take(more, &owner));
-        self.bytes += if fits { more } else { 0 };
+        if fits {
+            self.bytes += more;
+        }
         fits
     }
 
     async fn wait_for(&mut self, bytes: usize, call: &Call) {
         if let Some(overdraft) = &mut self.overdraft {
-            return overdraft.bytes = overdraft.bytes.max(bytes);
+            overdraft.bytes = overdraft.bytes.max(bytes);
+            return;
         }
         let budget = self.budget.clone();
         let _waiting = Waiting::new(&budget);
@@ -161,7 +166,10 @@ impl Share {
                 return;
             }
             tokio::select! {
-                overdraft = &mut overdraft => return self.overdraft = Some(overdraft),
+                overdraft = &mut overdraft => {
+                    self.overdraft = Some(overdraft);
+                    return;
+                }
                 () = relief => {}
             }
         }
@@ -171,7 +179,9 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, SeqCst);
-        self.owner.upgrade().iter().for_each(|owner| _ = owner.held.fetch_sub(self.bytes, SeqCst));
+        if let Some(owner) = self.owner.upgrade() {
+            owner.held.fetch_sub(self.bytes, SeqCst);
+        }
         self.budget.announce_relief();
     }
 }

@@ -126,16 +126,24 @@ impl<'a> Outline<'a> {
                     outline.has_gc_types = section.into_iter_err_on_gc_types().any(|it| it.is_err());
                 }
                 Payload::ImportSection(section) => {
-                    section.into_imports().try_for_each(|import| import.map(|it| outline.imports.push(it.module)))?;
+                    for import in section.into_imports() {
+                        outline.imports.push(import?.module);
+                    }
                 }
                 Payload::ExportSection(section) => {
-                    section.into_iter().try_for_each(|export| export.map(|it| outline.exports.push(it.name)))?;
+                    for export in section {
+                        outline.exports.push(export?.name);
+                    }
                 }
                 Payload::ComponentImportSection(section) => {
-                    section.into_iter().try_for_each(|import| import.map(|it| outline.imports.push(it.name.name)))?;
+                    for import in section {
+                        outline.imports.push(import?.name.name);
+                    }
                 }
                 Payload::ComponentExportSection(section) => {
-                    section.into_iter().try_for_each(|export| export.map(|it| outline.exports.push(it.name.name)))?;
+                    for export in section {
+                        outline.exports.push(export?.name.name);
+                    }
                 }
                 Payload::CustomSection(section) => outline.has_wit |= section.name().starts_with("component-type"),
                 Payload::CodeSectionStart { range, .. } if range.end == bytes.len() => {
@@ -176,7 +184,9 @@ fn wrap(module: &[u8], outline: &Outline<'_>, roles: &[Role]) -> Result<Vec<u8>,
         if !outline.has_wit {
             let mut sources = wit_parser::SourceMap::new();
             let mut wit = wit_parser::Resolve::new();
-            WIT.iter().for_each(|(name, text)| sources.push_str(name, *text));
+            for (name, text) in WIT {
+                sources.push_str(name, text);
+            }
             let package = wit.push_group(sources.parse().map_err(|(_, error)| error)?)?;
             for role in roles {
                 let world = wit.select_world(&[package], Some(&format!("{}-plugin", role.as_str())))?;

@@ -96,7 +96,9 @@ impl Guest {
 
     pub fn begin_call(&mut self, call: &Arc<Call>) {
         self.call = Some(call.clone());
-        self.wasi.iter().for_each(|wasi| wasi.1.begin_call(call));
+        if let Some(wasi) = &self.wasi {
+            wasi.1.begin_call(call);
+        }
     }
 
     /// Returns the end of what the call wrote to standard error.

@@ -18,7 +18,9 @@ type Answer<T> = Result<T, errors::CallError>;
 impl Guest {
     fn bucket(&self, bucket: &str, key: Option<&str>, access: Access) -> Result<Arc<dyn State>, CallError> {
         self.profile.spec.grants.check_state(bucket, access)?;
-        key.into_iter().try_for_each(grants::check_key)?;
+        if let Some(key) = key {
+            grants::check_key(key)?;
+        }
         Ok(self.bus().state.clone())
     }
 

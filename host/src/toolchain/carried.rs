@@ -29,7 +29,9 @@ pub fn unpack_sdk(plugins_folder: &Path, language: Language) -> io::Result<PathB
         // Left alone if it can be, because cargo rebuilds whatever has a new time.
         if !files.iter().all(is_current) {
             remove_folder(&folder)?;
-            files.iter().try_for_each(|(path, text)| write(&folder.join(path), text))?;
+            for (path, text) in &files {
+                write(&folder.join(path), text)?;
+            }
         }
     }
     Ok(home)
@@ -62,7 +64,10 @@ impl Template {
     }
 
     pub fn write(&self, folder: &Path) -> io::Result<()> {
-        self.files.iter().try_for_each(|(path, text)| write(&folder.join(path), text.as_bytes()))
+        for (path, text) in &self.files {
+            write(&folder.join(path), text.as_bytes())?;
+        }
+        Ok(())
     }
 }
 

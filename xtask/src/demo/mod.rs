@@ -87,9 +87,13 @@ fn on_pipe(project: &Project) -> Result<()> {
     fs::write(&input, lines.concat())?;
     let pipe = || -> Result<()> {
         heading("Piping orders");
-        lines.iter().for_each(|line| print!("-> {line}"));
+        for line in &lines {
+            print!("-> {line}");
+        }
         let posted = project.sandpost("pipe").stdin(File::open(&input)?).read()?;
-        posted.lines().for_each(|line| println!("<- {line}"));
+        for line in posted.lines() {
+            println!("<- {line}");
+        }
         Ok(())
     };
     pipe()?;

@@ -52,7 +52,9 @@ impl Process {
 
     /// Passes over what has been logged so far.
     pub fn skip_to_now(&mut self) {
-        self.log.try_iter().for_each(|line| self.show(&line));
+        for line in self.log.try_iter() {
+            self.show(&line);
+        }
     }
 
     fn show(&self, line: &str) {

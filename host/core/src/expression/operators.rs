@@ -185,8 +185,14 @@ fn index_of<'a>(list: &'a List, budget: &Budget) -> Result<&'a ListIndex, Error>
     let mut index = ListIndex::default();
     for item in list.items() {
         match item.key() {
-            Some(key) => budget.spend(key.steps_to_hash()).map(|()| _ = index.keys.insert(key))?,
-            None => budget.spend(1).map(|()| index.rest.push(item.clone()))?,
+            Some(key) => {
+                budget.spend(key.steps_to_hash())?;
+                index.keys.insert(key);
+            }
+            None => {
+                budget.spend(1)?;
+                index.rest.push(item.clone());
+            }
         }
     }
     Ok(list.index.get_or_init(|| Box::new(index)))

@@ -52,7 +52,11 @@ impl Expander<'_> {
         match value.get_mut() {
             _ if matches!(path, ["plugin", _, "config"]) && !self.surroundings.expands_config() => {}
             DeValue::Table(table) => self.table(table, path),
-            DeValue::Array(items) => items.iter_mut().for_each(|item| self.value(item, path)),
+            DeValue::Array(items) => {
+                for item in items.iter_mut() {
+                    self.value(item, path);
+                }
+            }
             DeValue::String(text) if text.contains("${") => {
                 let secret = matches!(
                     path,

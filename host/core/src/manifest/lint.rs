@@ -91,10 +91,13 @@ impl Manifest {
 fn never_matching<'r>(route: &'r Route, above: &mut Vec<&'r Route>, warnings: &mut Vec<Remark>) {
     if let Some(why) = obstacle(route, above) {
         let message = format!("route `{}` can never match: {why}", route.path);
-        return warnings.push(Remark { key: KeyPath::of_route(&route.path), message });
+        warnings.push(Remark { key: KeyPath::of_route(&route.path), message });
+        return;
     }
     above.push(route);
-    route.children().iter().for_each(|child| never_matching(child, above, warnings));
+    for child in route.children() {
+        never_matching(child, above, warnings);
+    }
     above.pop();
 }
 

@@ -100,7 +100,9 @@ impl Manifest {
         remarks.missing.retain(|remark| !source.has_problem_under(&remark.key, &problems));
         problems.extend(remarks.missing.into_iter().chain(remarks.wrong).map(|remark| source.place(remark)));
         problems.sort_by_key(|problem| problem.span.as_ref().map(|span| span.start));
-        problems.iter_mut().for_each(|problem| problem.message = secrets.redact(&problem.message).into_owned());
+        for problem in &mut problems {
+            problem.message = secrets.redact(&problem.message).into_owned();
+        }
         match manifest {
             Some(manifest) if problems.is_empty() => Ok(manifest),
             salvaged => Err(Refused { problems, salvaged: salvaged.map(Box::new) }),

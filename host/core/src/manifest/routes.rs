@@ -107,7 +107,9 @@ impl Resolver<'_> {
         let mut reads = Reads::default();
         for route in route.tree() {
             let type_from = (!route.types.is_empty()).then_some(&*route.type_from);
-            route.when.iter().chain(type_from).chain(&order_by).for_each(|expression| reads.include(&expression.reads));
+            for expression in route.when.iter().chain(type_from).chain(&order_by) {
+                reads.include(&expression.reads);
+            }
         }
         Subscription {
             route,

@@ -24,7 +24,9 @@ pub async fn now_and_on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Out
 
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let paths = event.into_iter().filter(|event| !event.kind.is_access()).flat_map(|event| event.paths);
-        paths.filter(|path| !toolchain::is_build_output(path)).for_each(|path| _ = saving.send(path));
+        for path in paths.filter(|path| !toolchain::is_build_output(path)) {
+            let _ = saving.send(path);
+        }
     })?;
     watcher.watch(&plugins, RecursiveMode::Recursive).with_context(|| format!("cannot watch {}", plugins.display()))?;
     build(&plugins, None).await;
