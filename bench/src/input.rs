@@ -4,7 +4,7 @@ use sandpost_tests::Message;
 use serde::Deserialize;
 
 pub const ORDER_BYTES: usize = 240;
-/// Events take turns at this many values of `customer`.
+/// Events cycle through this many values of `customer`.
 pub const CUSTOMERS: usize = 1_000;
 
 const ID_DIGITS: usize = 10;
@@ -22,7 +22,7 @@ pub struct Input {
     template: Vec<u8>,
     /// None if the payload is not an order, and must come back unchanged.
     order: Option<Layout>,
-    /// Events take turns at these.
+    /// Events cycle through these subjects.
     pub subjects: Vec<String>,
     pub headers: Vec<(String, String)>,
     types: usize,

@@ -12,12 +12,12 @@ use crate::stage::Runner;
 pub async fn run(scenario: &Scenario, rounds: usize, length: Duration) -> Vec<CaseResult> {
     let mut results: Vec<_> = scenario.cases.iter().map(prepare).collect();
     for round in 0..if scenario.once { 1 } else { rounds } {
-        let mut turns: Vec<_> = scenario.cases.iter().zip(&mut results).collect();
+        let mut order: Vec<_> = scenario.cases.iter().zip(&mut results).collect();
         // So that a drift in the machine's speed favours no case.
         if round % 2 == 1 {
-            turns.reverse();
+            order.reverse();
         }
-        for (case, result) in turns.into_iter().filter(|(_, result)| result.trouble.is_none()) {
+        for (case, result) in order.into_iter().filter(|(_, result)| result.trouble.is_none()) {
             eprintln!("  round {} of {}/{}", round + 1, scenario.name, case.name);
             match AssertUnwindSafe(case.trial.run(&case.runner, &case.input, length)).catch_unwind().await {
                 Ok(sample) => result.rounds.push(sample),

@@ -91,9 +91,9 @@ impl<'a> Guests<'a> {
 }
 
 /// Puts a module in place by rename, so that a running host never sees half of it.
-pub fn deploy(module: &Path, place: &Path) -> Result<()> {
-    let staged = place.with_added_extension(format!("{}.tmp", process::id()));
+pub fn deploy(module: &Path, destination: &Path) -> Result<()> {
+    let staged = destination.with_added_extension(format!("{}.tmp", process::id()));
     fs::copy(module, &staged)
-        .and_then(|_| fs::rename(&staged, place))
-        .with_context(|| format!("cannot copy {} to {}", module.display(), place.display()))
+        .and_then(|_| fs::rename(&staged, destination))
+        .with_context(|| format!("cannot copy {} to {}", module.display(), destination.display()))
 }

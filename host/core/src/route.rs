@@ -73,7 +73,7 @@ impl Subscription {
 pub struct Route {
     /// Its name after those of its parents, joined by dots.
     pub path: String,
-    /// Its place among all the manifest's routes.
+    /// Its position among all the manifest's routes.
     pub index: usize,
     pub subject: Pattern,
     /// Empty for any type.
@@ -99,7 +99,7 @@ pub enum Body {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PluginRef {
     pub name: String,
-    /// Its place in the manifest's list of plugins.
+    /// Its position in the manifest's list of plugins.
     pub index: usize,
 }
 

@@ -48,12 +48,12 @@ impl Check {
                         .warnings()
                         .into_iter()
                         .chain(unused_files(&manifest, &plugins))
-                        .map(|remark| source.place(remark)),
+                        .map(|remark| source.locate(remark)),
                 );
             }
             let settings = Settings::new(&manifest.nats, folder, project.nats.as_deref()).err();
             let settings =
-                settings.map(|error| source.place(Remark { key: KeyPath::new(["nats"]), message: error.to_string() }));
+                settings.map(|error| source.locate(Remark { key: KeyPath::new(["nats"]), message: error.to_string() }));
             found.problems.extend(plugin_problems(&manifest, &plugins, &source)?.into_iter().chain(settings));
             summary = format!(
                 "{} and {}, ",
@@ -103,7 +103,7 @@ fn plugin_problems(manifest: &Arc<Manifest>, folder: &Path, source: &Source<'_>)
             (Why::Missing(_), Some(guess)) if guess != name => format!("; did you mean `{guess}`?"),
             _ => String::new(),
         };
-        Some(source.place_at_plugin(name, format!("plugin `{name}`: {why}{hint}")))
+        Some(source.locate_plugin(name, format!("plugin `{name}`: {why}{hint}")))
     };
     Ok(manifest.plugins.iter().filter_map(problem).collect())
 }

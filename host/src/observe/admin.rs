@@ -1,4 +1,4 @@
-//! The admin address: health, readiness, metrics and the console. It only reads.
+//! The admin address: health, readiness, metrics and the web console. It only reads.
 
 use axum::{
     Json, Router,

@@ -67,7 +67,7 @@ impl MakeWriter<'_> for Stderr {
     fn make_writer_for(&self, line: &tracing::Metadata<'_>) -> Writer {
         let max_bytes = match line.target() {
             "plugin" => MAX_BYTES_FOR_PLUGINS,
-            // The count of dropped lines, which must not be dropped in its turn.
+            // The count of dropped lines, which must not be dropped itself.
             module_path!() => usize::MAX,
             _ => MAX_BYTES,
         };

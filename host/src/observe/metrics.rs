@@ -29,8 +29,10 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.map(|(name, value)| (name, value.replace('\\', "\\\\").replace('"', "\\\""))).into()
 }
 
-/// With the bounds of the histograms' buckets.
-struct Page<'a>(DescriptorEncoder<'a>, Vec<f64>);
+struct Page<'a> {
+    encoder: DescriptorEncoder<'a>,
+    bucket_bounds_s: Vec<f64>,
+}
 
 impl Page<'_> {
     fn counter(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, u64)>) -> fmt::Result {
@@ -47,7 +49,7 @@ impl Page<'_> {
         help: &str,
         samples: impl IntoIterator<Item = (Labels, &'d Distribution)>,
     ) -> fmt::Result {
-        let bounds: Vec<_> = self.1.iter().copied().chain([f64::INFINITY]).collect();
+        let bounds: Vec<_> = self.bucket_bounds_s.iter().copied().chain([f64::INFINITY]).collect();
         self.family(name, help, MetricType::Histogram, samples, |durations, mut to| {
             let buckets: Vec<_> = bounds.iter().copied().zip(durations.buckets.iter().copied()).collect();
             to.encode_histogram::<NoLabelSet>(
@@ -67,7 +69,7 @@ impl Page<'_> {
         samples: impl IntoIterator<Item = (Labels, T)>,
         encode: impl Fn(T, MetricEncoder<'_>) -> fmt::Result,
     ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        let mut family = self.encoder.encode_descriptor(name, help, None, kind)?;
         for (labels, value) in samples {
             if labels.is_empty() {
                 return encode(value, family);
@@ -80,7 +82,7 @@ impl Page<'_> {
 
 impl Collector for Report {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let mut page = Page(encoder, self.bucket_bounds_s.clone());
+        let mut page = Page { encoder, bucket_bounds_s: self.bucket_bounds_s.clone() };
         self.encode_host(&mut page)?;
         self.encode_routes(&mut page)?;
         self.encode_plugins(&mut page)

@@ -1,4 +1,4 @@
-//! How the host is seen from outside: logs, metrics, traces, health and the console.
+//! How the host is seen from outside: logs, metrics, traces, health and the web console.
 
 pub mod admin;
 pub mod hindrances;

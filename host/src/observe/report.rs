@@ -1,4 +1,4 @@
-//! A host's state at one moment. The metrics, the console and the services API are all made from it.
+//! A host's state at one moment. The metrics, the web console and the NATS services API are all made from it.
 //! It holds no payloads and no config.
 
 use std::collections::BTreeMap;

@@ -31,7 +31,7 @@ pub enum Hint {
 pub struct Watcher {
     folders: [PathBuf; 2],
     watcher: Option<RecommendedWatcher>,
-    stirred: Arc<Notify>,
+    file_changed: Arc<Notify>,
     hangup: Signal,
 }
 
@@ -46,8 +46,8 @@ impl Watcher {
                 || path.starts_with(&plugins)
                 || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".."))
         };
-        let stirred = Arc::new(Notify::new());
-        let for_events = stirred.clone();
+        let file_changed = Arc::new(Notify::new());
+        let for_events = file_changed.clone();
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             if event
                 .is_ok_and(|event| event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(&matters)))
@@ -58,7 +58,7 @@ impl Watcher {
         let watcher = watcher
             .inspect_err(|error| repeats::warn("no file events, so changes are found by rescanning", error))
             .ok();
-        let mut watcher = Self { folders, watcher, stirred, hangup: signal(SignalKind::hangup())? };
+        let mut watcher = Self { folders, watcher, file_changed, hangup: signal(SignalKind::hangup())? };
         watcher.renew();
         Ok(watcher)
     }
@@ -67,9 +67,9 @@ impl Watcher {
         let hint = tokio::select! {
             _ = self.hangup.recv() => Hint::Asked,
             () = sleep(RESCAN_EVERY) => Hint::Maybe,
-            () = self.stirred.notified() => {
+            () = self.file_changed.notified() => {
                 let began = Instant::now();
-                while began.elapsed() < LONGEST_WAIT_FOR_QUIET && timeout(QUIET, self.stirred.notified()).await.is_ok() {}
+                while began.elapsed() < LONGEST_WAIT_FOR_QUIET && timeout(QUIET, self.file_changed.notified()).await.is_ok() {}
                 Hint::Maybe
             }
         };

@@ -134,7 +134,7 @@ impl Share {
     }
 
     /// Ends any overdraft. Returns whether the instance fits the budget without it, and so may be kept.
-    pub fn settle(&mut self) -> bool {
+    pub fn end_overdraft(&mut self) -> bool {
         self.overdraft.take().is_none_or(|overdraft| self.try_grow_to(overdraft.bytes))
     }
 

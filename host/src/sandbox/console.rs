@@ -51,7 +51,7 @@ pub enum Channel {
 }
 
 /// An instance's standard output and standard error.
-pub struct Console {
+pub struct Stdio {
     profile: Arc<Profile>,
     state: Mutex<State>,
 }
@@ -64,7 +64,7 @@ struct State {
     stderr_tail: VecDeque<u8>,
 }
 
-impl Console {
+impl Stdio {
     pub fn new(profile: Arc<Profile>, call: Option<Arc<Call>>) -> Arc<Self> {
         Arc::new(Self { profile, state: Mutex::new(State { call, ..State::default() }) })
     }
@@ -108,9 +108,9 @@ impl Console {
     }
 }
 
-/// One channel of a console, as WASI sees it. It never blocks and never fills.
+/// An instance's standard output or standard error, as WASI sees it. It never blocks and never fills.
 #[derive(Clone)]
-pub struct Stream(pub Arc<Console>, pub Channel);
+pub struct Stream(pub Arc<Stdio>, pub Channel);
 
 impl IsTerminal for Stream {
     fn is_terminal(&self) -> bool {

@@ -12,7 +12,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use super::{
     Call, Module,
     budget::Share,
-    console::{Channel, Console, Stream},
+    console::{Channel, Stdio, Stream},
     http::Outgoing,
     http_handles::{HttpHandles, TooMuchHeld},
     plugin::Profile,
@@ -41,17 +41,22 @@ pub struct Guest {
     /// The call that is running.
     call: Option<Arc<Call>>,
     /// What the guest said through `explain-trap` during this call.
-    pub last_words: Option<String>,
+    pub trap_reason: Option<String>,
     /// Its memories, tables and GC heap together.
     pub memory: usize,
     pub share: Share,
     table: ResourceTable,
     /// Made on first use: seeding its generators would be most of the cost of a fresh instance.
-    wasi: Option<Box<(WasiCtx, Arc<Console>)>>,
+    wasi: Option<Box<Wasi>>,
     http: WasiHttpCtx,
     outgoing: Outgoing,
     http_handles: HttpHandles,
     pub hook: Hook,
+}
+
+struct Wasi {
+    context: WasiCtx,
+    stdio: Arc<Stdio>,
 }
 
 impl Guest {
@@ -63,7 +68,7 @@ impl Guest {
         let guest = Self {
             profile,
             call: None,
-            last_words: None,
+            trap_reason: None,
             memory: 0,
             share,
             table,
@@ -97,17 +102,17 @@ impl Guest {
     pub fn begin_call(&mut self, call: &Arc<Call>) {
         self.call = Some(call.clone());
         if let Some(wasi) = &self.wasi {
-            wasi.1.begin_call(call);
+            wasi.stdio.begin_call(call);
         }
     }
 
     /// Returns the end of what the call wrote to standard error.
     pub fn end_call(&mut self) -> String {
         self.call = None;
-        self.last_words = None;
+        self.trap_reason = None;
         self.outgoing.call = None;
 
-        self.wasi.as_ref().map(|wasi| wasi.1.end_call()).unwrap_or_default()
+        self.wasi.as_ref().map(|wasi| wasi.stdio.end_call()).unwrap_or_default()
     }
 
     async fn grow(&mut self, by: usize) -> wasmtime::Result<bool> {
@@ -177,19 +182,19 @@ impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         self.importing();
         let wasi = self.wasi.get_or_insert_with(|| {
-            let console = Console::new(self.profile.clone(), self.call.clone());
+            let stdio = Stdio::new(self.profile.clone(), self.call.clone());
             let context = WasiCtx::builder()
-                .stdout(Stream(console.clone(), Channel::Stdout))
-                .stderr(Stream(console.clone(), Channel::Stderr))
+                .stdout(Stream(stdio.clone(), Channel::Stdout))
+                .stderr(Stream(stdio.clone(), Channel::Stderr))
                 .wall_clock(self.profile.clock.clone())
                 .max_random_size(MAX_RANDOM_BYTES)
                 .allow_tcp(false)
                 .allow_udp(false)
                 .allow_ip_name_lookup(false)
                 .build();
-            Box::new((context, console))
+            Box::new(Wasi { context, stdio })
         });
-        WasiCtxView { ctx: &mut wasi.0, table: &mut self.table }
+        WasiCtxView { ctx: &mut wasi.context, table: &mut self.table }
     }
 }
 

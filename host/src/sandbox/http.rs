@@ -35,21 +35,21 @@ const MAX_UNDER_WAY: usize = 16;
 pub const MOST_LARGE_BODIES: usize = 16;
 const LARGE_BODY_BYTES: usize = 16 << 10;
 
-/// Reads a whole body. A large one comes with its place among the plugin's, to be kept as long as its bytes are.
+/// Reads a whole body. A large one comes with a permit of `large_bodies`, to be held for as long as its bytes are.
 async fn buffer<E>(
     mut body: impl Body<Data = Bytes, Error = E> + Unpin,
     profile: &Profile,
 ) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), E> {
     let mut bytes = Vec::new();
-    let mut place = None;
+    let mut permit = None;
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();
-        if place.is_none() && bytes.len() + data.len() > LARGE_BODY_BYTES {
-            place = profile.large_bodies.acquire().await.ok();
+        if permit.is_none() && bytes.len() + data.len() > LARGE_BODY_BYTES {
+            permit = profile.large_bodies.acquire().await.ok();
         }
         bytes.extend_from_slice(&data);
     }
-    Ok((bytes, place))
+    Ok((bytes, permit))
 }
 
 /// One of the plugin's connections, and how long its call may still take.
@@ -188,8 +188,8 @@ impl WasiHttpHooks for Outgoing {
             let url = request.uri().to_string();
             // Before anything is buffered for it.
             profile.spec.grants.check_http(&url).map_err(to_wasi)?;
-            let _place = under_way.acquire().await;
-            // Before a place for a large body, as in the buffered import, or each could wait for the other.
+            let _permit = under_way.acquire().await;
+            // A connection first and then a large body, as in the buffered import: the other order could deadlock.
             let connection = Connection::wait_for(&profile, timeout).await.map_err(to_wasi)?;
             let (head, body) = request.into_parts();
             let (body, _large) = buffer(Limited::new(body, MAX_BODY_BYTES), &profile)

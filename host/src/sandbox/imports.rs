@@ -33,7 +33,7 @@ pub fn log_and_config(engine: &Engine) -> wasmtime::Result<YieldingLinker> {
         console::log(&guest.profile, guest.call(), level, &message);
     })?;
     linker.define(LOG, "explain-trap", |guest, (reason,): (String,)| {
-        guest.last_words = Some(guest.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
+        guest.trap_reason = Some(guest.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
     })?;
     linker.define(CONFIG, "get", |guest, (): ()| (guest.profile.spec.config.clone(),))?;
     Ok(linker)

@@ -53,14 +53,14 @@ impl Instance {
     /// host's budget has room for it.
     pub fn may_stay(&mut self) -> bool {
         let is_worn = self.size() - self.first_size > (self.store.data().profile.spec.memory - self.first_size) / 2;
-        !is_worn && self.store.data_mut().share.settle()
+        !is_worn && self.store.data_mut().share.end_overdraft()
     }
 
     pub async fn run(&mut self, module: &Module, call: &Arc<Call>) -> Ran {
         let spec = &self.store.data().profile.spec;
         let fuel = spec.fuel;
         let timeout = spec.timeout;
-        let first = !self.is_warm();
+        let is_first_call = !self.is_warm();
         self.store.data_mut().begin_call(call);
         let result = call.stopwatch.within(gate::slice_began(), timeout, pin!(self.enter(module, call, fuel))).await;
         let intact = matches!(result, Some(Ok(_)));
@@ -74,9 +74,9 @@ impl Instance {
         };
         let stderr = self.store.data_mut().end_call();
         if let Verdict::Ended(Err(failure)) = &mut verdict {
-            self.sign(failure, module, stderr);
+            self.annotate(failure, module, stderr);
         }
-        if first {
+        if is_first_call {
             self.first_size = self.size();
         }
         Ran { verdict, fuel: fuel - self.store.get_fuel().unwrap_or(0), intact }
@@ -128,14 +128,14 @@ impl Instance {
         } else if cause.contains("fuel allocated for hostcalls") {
             Failure::new(Kind::Output, format!("passed the host more than {} MiB at once", MAX_LIFTED_BYTES >> 20))
         } else {
-            Failure::new(Kind::Trap, guest.last_words.clone().unwrap_or(cause))
+            Failure::new(Kind::Trap, guest.trap_reason.clone().unwrap_or(cause))
         };
         failure.backtrace = error.downcast_ref::<WasmBacktrace>().map(ToString::to_string).unwrap_or_default();
         failure
     }
 
     /// Adds who failed, and makes the guest's own words fit to be logged and stored.
-    fn sign(&self, failure: &mut Failure, module: &Module, stderr: String) {
+    fn annotate(&self, failure: &mut Failure, module: &Module, stderr: String) {
         let profile = &self.store.data().profile;
         failure.reason = profile.secrets.excerpt(&failure.reason, MAX_MESSAGE_BYTES);
         failure.backtrace = profile.secrets.excerpt(&failure.backtrace, MAX_MESSAGE_BYTES);

@@ -64,9 +64,9 @@ impl state::Host for Guest {
 
     async fn increment(&mut self, bucket: String, key: String, by: i64) -> Answer<i64> {
         let state = self.bucket(&bucket, Some(&key), Access::Write)?;
-        // The plugin's calls on this host take turns, or hundreds of them would each undo the others' reads.
+        // One increment of a key at a time on this host, or hundreds of calls would keep making each other retry.
         let bus = self.bus();
-        let _turn = bus.counters.turn(&bucket, &key).await;
+        let _lock = bus.counters.turn(&bucket, &key).await;
         loop {
             let entry = state.read(&bucket, &key).await?;
             let count = entry.value.map_or(Some(0), |text| str::from_utf8(&text).ok()?.trim().parse::<i64>().ok());

@@ -2,7 +2,7 @@
 
 use super::budget::{MAX_STEPS, MAX_VALUE_BYTES};
 
-/// A loop may make one on every turn, so none allocates.
+/// A loop may make an error in every iteration, so no variant allocates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("a field is missing")]

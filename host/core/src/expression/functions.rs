@@ -58,16 +58,16 @@ impl Function {
             }
             (Self::Not, _) => Err(Error::Type { function: "!", given: arguments[0].type_name() }),
             (Self::Negate, _) => Err(Error::Type { function: "-", given: arguments[0].type_name() }),
-            (Self::Named { name, has_receiver }, _) => match in_place(name, arguments, budget)? {
+            (Self::Named { name, has_receiver }, _) => match call_directly(name, arguments, budget)? {
                 Some(value) => Ok(value),
-                None => in_library(name, has_receiver, arguments, budget),
+                None => call_in_cel(name, has_receiver, arguments, budget),
             },
         }
     }
 }
 
 /// The commonest calls, and those for which the `cel` crate would copy a whole value or round a JSON number.
-fn in_place(name: &'static str, arguments: &[Value], budget: &Budget) -> Result<Option<Value>, Error> {
+fn call_directly(name: &'static str, arguments: &[Value], budget: &Budget) -> Result<Option<Value>, Error> {
     let size = |count: usize| Value::Number(Number::Int(count as i64));
     budget.spend(ALLOCATION_STEPS)?;
     Ok(Some(match (name, arguments) {
@@ -100,7 +100,7 @@ fn in_place(name: &'static str, arguments: &[Value], budget: &Budget) -> Result<
     }))
 }
 
-fn in_library(name: &'static str, has_receiver: bool, arguments: &[Value], budget: &Budget) -> Result<Value, Error> {
+fn call_in_cel(name: &'static str, has_receiver: bool, arguments: &[Value], budget: &Budget) -> Result<Value, Error> {
     pay(name, arguments, budget)?;
     if let ("duration", [Value::String(text)]) = (name, arguments)
         && !DURATION.is_match(&**text)
@@ -127,7 +127,7 @@ fn pay(name: &str, arguments: &[Value], budget: &Budget) -> Result<(), Error> {
         |result_bytes: usize| check_size(result_bytes).and_then(|()| budget.spend(result_bytes / SCANNED_BYTES));
     match (name, arguments) {
         ("indexOf" | "lastIndexOf", [text, part, ..]) => {
-            // The part is compared at every place, four bytes to a character.
+            // The part is compared at every position, four bytes to a character.
             budget.spend(bytes + text.bytes().saturating_mul(part.bytes()) / (2 * BULK_BYTES))
         }
         ("replace", [Value::String(text), Value::String(old), Value::String(new), ..]) => {

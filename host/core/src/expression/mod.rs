@@ -1,7 +1,7 @@
 //! CEL expressions: compiled and checked at load, and evaluated within a budget.
 //!
 //! The `cel` crate gives the parser and the standard functions. Its interpreter is not used, because it counts only
-//! the turns of a loop, copies a value at each use, and cannot tell JSON's numbers from CEL's integers.
+//! a loop's iterations, copies a value at each use, and cannot tell JSON's numbers from CEL's integers.
 
 pub(crate) mod budget;
 mod compile;

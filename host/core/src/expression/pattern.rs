@@ -66,7 +66,7 @@ impl Pattern {
     }
 }
 
-/// How many places in the pattern a search can be at, all at once.
+/// How many positions in the pattern a search can be at, all at once.
 fn positions(syntax: &Hir) -> usize {
     let inside = match syntax.kind() {
         HirKind::Literal(literal) => literal.0.len(),

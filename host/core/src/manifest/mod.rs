@@ -68,7 +68,7 @@ pub struct Problem {
     pub span: Option<Range<usize>>,
 }
 
-/// Something to say about a key. A [`Source`] finds its place.
+/// Something to say about a key. A [`Source`] finds where the key is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remark {
     pub key: KeyPath,
@@ -98,7 +98,7 @@ impl Manifest {
         }
         // A key that was dropped as faulty is not missing as well.
         remarks.missing.retain(|remark| !source.has_problem_under(&remark.key, &problems));
-        problems.extend(remarks.missing.into_iter().chain(remarks.wrong).map(|remark| source.place(remark)));
+        problems.extend(remarks.missing.into_iter().chain(remarks.wrong).map(|remark| source.locate(remark)));
         problems.sort_by_key(|problem| problem.span.as_ref().map(|span| span.start));
         for problem in &mut problems {
             problem.message = secrets.redact(&problem.message).into_owned();

@@ -53,13 +53,13 @@ impl<'t> Source<'t> {
         self.0.clone()
     }
 
-    /// Places a remark at its key or, if that is not written, at the nearest table around it.
-    pub fn place(&self, remark: Remark) -> Problem {
+    /// Gives a remark the span of its key or, if the key is not written, of the nearest table around it.
+    pub fn locate(&self, remark: Remark) -> Problem {
         Problem { span: self.find(&remark.key).0, message: remark.message }
     }
 
-    /// Places a message at the first string that names `plugin`.
-    pub fn place_at_plugin(&self, plugin: &str, message: String) -> Problem {
+    /// Gives a message the span of the first string that names `plugin`.
+    pub fn locate_plugin(&self, plugin: &str, message: String) -> Problem {
         fn in_value(value: &Spanned<DeValue<'_>>, plugin: &str) -> Option<Range<usize>> {
             match value.get_ref() {
                 DeValue::String(name) => (name == plugin).then(|| value.span()),
@@ -81,7 +81,7 @@ impl<'t> Source<'t> {
     pub(super) fn has_problem_under(&self, path: &KeyPath, problems: &[Problem]) -> bool {
         let spans = || problems.iter().filter_map(|problem| problem.span.as_ref());
         let table = self.find(path).1;
-        table.into_iter().flatten().any(|(key, value)| spans().any(|span| holds(key.span(), value, span)))
+        table.into_iter().flatten().any(|(key, value)| spans().any(|span| entry_contains(key.span(), value, span)))
     }
 
     fn find(&self, path: &KeyPath) -> (Option<Range<usize>>, Option<&DeTable<'t>>) {
@@ -136,7 +136,7 @@ fn drop_key(table: &mut DeTable<'_>, span: &Range<usize>) -> Option<String> {
     if let Some(key) = tables.find_map(|inner| drop_key(inner, span)) {
         return Some(key);
     }
-    let key = table.iter().find(|(key, value)| holds(key.span(), value, span))?.0.get_ref().to_string();
+    let key = table.iter().find(|(key, value)| entry_contains(key.span(), value, span))?.0.get_ref().to_string();
     table.remove(key.as_str());
     Some(key)
 }
@@ -149,7 +149,7 @@ fn tables_in<'v, 't>(value: &'v mut DeValue<'t>) -> Vec<&'v mut DeTable<'t>> {
     }
 }
 
-fn holds(key: Range<usize>, value: &Spanned<DeValue<'_>>, span: &Range<usize>) -> bool {
+fn entry_contains(key: Range<usize>, value: &Spanned<DeValue<'_>>, span: &Range<usize>) -> bool {
     [key, value.span()].iter().any(|outer| outer.start <= span.start && span.end <= outer.end)
 }
 

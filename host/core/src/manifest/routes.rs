@@ -53,11 +53,11 @@ pub fn resolve(
         body: Body::Stages(Vec::new()),
     };
     let mut subscriptions = Vec::new();
-    let mut holders = HashMap::new();
+    let mut route_of_consumer = HashMap::new();
     for (Name(name), table) in tables {
         let delivery = table.delivery.unwrap_or_default();
         let subscription = Resolver { used, remarks, delivery }.subscription(names, &name, table, &root);
-        if let Some(other) = holders.insert(subscription.consumer.clone(), name.clone()) {
+        if let Some(other) = route_of_consumer.insert(subscription.consumer.clone(), name.clone()) {
             let message =
                 format!("route `{other}` has the consumer `{}` too; each needs its own", subscription.consumer);
             remarks.wrong(KeyPath::of_route(&name).join("consumer"), message);

@@ -81,7 +81,7 @@ fn the_expressions_of_an_event_share_one_budget() {
 }
 
 #[test]
-fn a_million_turns_of_a_loop_fit() {
+fn a_million_iterations_of_a_loop_fit() {
     let payload = json!(Vec::from_iter(0..1_000)).to_string();
     assert_eq!(holds("data.all(a, data.all(b, a + b >= 0 && b in data))", &payload), Ok(true));
 }

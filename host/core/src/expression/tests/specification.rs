@@ -137,7 +137,7 @@ fn strings_follow_the_specification() {
             spell_string(&b, rng),
             spell_string(&a, rng)
         );
-        let place = (0..=a.len()).find(|&at| a[at..].starts_with(&b));
+        let position = (0..=a.len()).find(|&at| a[at..].starts_with(&b));
         let literal: String = b.iter().map(|&character| format!("\\U{:08x}", u32::from(character))).collect();
         let pattern: String = b.iter().map(|&character| format!("\\x{{{:x}}}", u32::from(character))).collect();
         for (source, answer) in [
@@ -148,9 +148,9 @@ fn strings_follow_the_specification() {
             (&format!("data.a == '{literal}'"), (a == b).to_string()),
             ("data.a.startsWith(data.b)", a.starts_with(&b).to_string()),
             ("data.a.endsWith(data.b)", a.ends_with(&b).to_string()),
-            ("data.a.contains(data.b)", place.is_some().to_string()),
-            ("data.a.indexOf(data.b)", place.map_or("-1".into(), |at| at.to_string())),
-            (&format!("data.a.matches(r'{pattern}')"), place.is_some().to_string()),
+            ("data.a.contains(data.b)", position.is_some().to_string()),
+            ("data.a.indexOf(data.b)", position.map_or("-1".into(), |at| at.to_string())),
+            (&format!("data.a.matches(r'{pattern}')"), position.is_some().to_string()),
             (&format!("data.a.matches(r'{pattern}' + '$')"), a.ends_with(&b).to_string()),
         ] {
             assert_eq!(text(source, &payload), Ok(Some(answer)), "seed {seed}: {source} on {payload}");
