@@ -126,7 +126,7 @@ impl Input {
     }
 }
 
-/// It varies, so that no output is right for a neighbouring event.
+/// The price of the first item. It varies, so that no output is right for a neighbouring event.
 fn first_cents(number: usize) -> usize {
     1_000 + number % 9_000
 }

@@ -17,7 +17,7 @@ use crate::tools::{c, go, javascript, python};
 type SetUp = fn(&Layout) -> Result<Option<PathBuf>>;
 
 pub const ALL: &[SetUp] = &[python::set_up, javascript::set_up, go::set_up, c::set_up];
-/// Those that `plugins/` has examples in.
+/// The languages that `plugins/` has examples in.
 pub const OF_EXAMPLES: &[SetUp] = &[python::set_up, javascript::set_up];
 
 const CONFORMANCE: &str = "tests/conformance";

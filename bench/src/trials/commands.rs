@@ -21,7 +21,7 @@ const EVENTS_FILE: &str = "events.jsonl";
 #[derive(Clone, Copy)]
 pub enum Command {
     Pipe,
-    /// Its size is in the manifest.
+    /// Sized by the number of routes in the manifest, not by events.
     Check,
     FailedRetry,
     Test,
@@ -93,7 +93,7 @@ fn inline_toml(value: &Value) -> String {
     }
 }
 
-/// Whether the summary at the end owns to all the cases or events.
+/// Whether the summary at the end counts all the cases or events.
 fn ends_with_count(stdout: &str, count: usize) -> bool {
     let summary = stdout.lines().rev().take(3).collect::<Vec<_>>().join(" ").replace(',', "");
     summary.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == count.to_string())

@@ -57,7 +57,7 @@ pub async fn backoff(runner: &Runner, input: &Input, waiting: usize, events: usi
     [(Metric::EventsPerSecond, rate), (Metric::LateMillis, lateness(&stage, &mut ledger).await)].into()
 }
 
-/// How long after its time the latest of some retries had stored its output.
+/// Sends events whose retries all fall due at once, and returns how late the last output was stored, in ms.
 async fn lateness(stage: &Stage<'_>, ledger: &mut Ledger<'_>) -> f64 {
     let due_ms = (UNIX_EPOCH.elapsed().unwrap() + DUE_AFTER).as_millis() as u64;
     let events = ledger.issue_messages(DUE_RETRIES).into_iter();

@@ -104,7 +104,7 @@ pub fn hops(headers: &[Header]) -> u32 {
     first(headers, HOPS).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
-/// The client loses the order between names, so every broker and record presents this one.
+/// The NATS client loses the order between names, so every broker and record presents headers sorted by name.
 pub fn sort(headers: &mut [Header]) {
     headers.sort_by(|a, b| a.name.cmp(&b.name));
 }

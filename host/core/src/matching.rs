@@ -18,7 +18,7 @@ pub struct Matches<'r> {
     pub leaves: SmallVec<[&'r Route; 2]>,
     /// The first route whose expression could not be evaluated, and why.
     pub unreadable: Option<(&'r Route, String)>,
-    /// Counts such routes too: they may have wanted the event, so it is not a fallback's.
+    /// How many routes took the event or could not be evaluated. Either keeps it from a fallback.
     claims: usize,
 }
 
@@ -30,7 +30,7 @@ pub struct MatchedPaths {
 }
 
 impl MatchedPaths {
-    /// `top` is the route that they were found in.
+    /// `top` must be the route that the matches were found in.
     pub fn within(self, top: &Route) -> Matches<'_> {
         let route = |path: String| top.find(&path).expect("the path came from this route");
         Matches {

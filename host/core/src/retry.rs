@@ -19,7 +19,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// A core route's: not even a handler's own delay earns a second try.
+    /// The policy of a core route: not even a handler's own delay earns a second try.
     pub const NEVER: Self = Self { attempts: 1, first_ms: 0, max_ms: 0, within_ms: 0 };
 
     /// The wait before the next try, or none if there is to be none. `used` includes the failure at hand.

@@ -34,7 +34,7 @@ pub enum Start {
     New,
 }
 
-/// A top-level route: one read of the bus, at its own pace.
+/// A top-level route, which reads from the broker by itself and at its own pace.
 #[derive(Debug)]
 pub struct Subscription {
     pub route: Route,

@@ -4,7 +4,8 @@ use std::{borrow::Cow, fmt};
 
 /// A shorter value would blank ordinary words and numbers, and so give itself away.
 const MIN_SECRET_CHARS: usize = 4;
-/// No error has more, and a guest could make a great many.
+/// How many `…` marks in one text are checked for a cut secret. The host's errors have no more, and a guest could
+/// write a great many.
 const MOST_CUTS: usize = 8;
 const MASK: &str = "[secret]";
 
@@ -27,7 +28,7 @@ impl Secrets {
         self.spellings.dedup();
     }
 
-    /// The length of the longest: text must be kept this far past a cut for a secret across it to be seen.
+    /// The longest secret's length. Text must be kept this far past a cut for a secret across the cut to be seen.
     pub fn reach(&self) -> usize {
         self.spellings.first().map_or(0, String::len)
     }

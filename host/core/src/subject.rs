@@ -140,7 +140,7 @@ impl Pattern {
         Pattern(tokens.join("."))
     }
 
-    /// Sorts the pattern with the leftmost literal token first.
+    /// A sort key that puts narrower patterns first: from the left, a literal comes before `*`, and `*` before `>`.
     pub fn generality(&self) -> Vec<u8> {
         self.tokens().map(|token| u8::from(token == "*") + 2 * u8::from(token == ">")).collect()
     }

@@ -41,7 +41,7 @@ impl Check {
             let manifest = Arc::<Manifest>::from(manifest);
             let folder = found.path.parent().unwrap_or(Path::new(""));
             let plugins = folder.join(&manifest.plugins_folder);
-            // With keys missing, these would be guesses.
+            // A manifest with problems has lost keys, so warnings about it would be guesses.
             if found.problems.is_empty() {
                 warnings.extend(
                     manifest

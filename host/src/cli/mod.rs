@@ -88,7 +88,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Whether the job that a command was given succeeded. It has said why not.
+/// Whether a command's job succeeded. If not, the command has already printed why.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Succeeded(bool);
 

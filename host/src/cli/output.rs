@@ -28,7 +28,7 @@ pub fn json_line(mut out: impl Write, value: &impl Serialize) -> io::Result<()> 
     out.write_all(b"\n")
 }
 
-/// Prints aligned columns. Cells may be anyone's text.
+/// Prints aligned columns. Cells are escaped, since they may hold untrusted text.
 pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
     let mut out = tabwriter::TabWriter::new(io::BufWriter::new(io::stdout().lock()));
     writeln!(out, "{}", titles.join("\t"))?;
@@ -38,7 +38,7 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [
     out.flush()
 }
 
-/// A problem with the line that it is in, and no other: those around it may hold config.
+/// Renders a problem with only its own line of the file, since the lines around it may hold secrets.
 pub fn diagnostic(source: &BadToml, problem: &Problem, level: Level<'_>) -> String {
     let title = level.primary_title(one_line(&problem.message));
     let path = source.path.display().to_string();
@@ -81,7 +81,7 @@ pub fn report(error: &anyhow::Error, format: logs::Format) -> ExitCode {
                 anstream::eprintln!("{}", diagnostic(bad, problem, Level::ERROR));
             }
         }
-        // This may be going to a log, so none of the file is quoted.
+        // Standard error may be going to a log, so none of the file is quoted.
         Some(bad) => {
             for line in bad.lines() {
                 log_queue::print(&format!("error: {line}"));
@@ -134,7 +134,7 @@ impl Progress {
     }
 }
 
-/// Many errors quote their cause, which is then not said again.
+/// Joins an error and its causes, leaving out a cause that the text already ends with.
 fn with_causes(error: &anyhow::Error) -> String {
     let causes = error.chain().map(ToString::to_string);
     causes

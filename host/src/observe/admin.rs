@@ -19,7 +19,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 
 /// A request for a report, to the task that can make one.
 pub struct Question {
-    /// Whether to ask the server how deep the queues are. Probes must not wait for that.
+    /// Whether to ask the server how deep the queues are. Health probes must not wait for the server.
     pub with_depths: bool,
     pub answer: oneshot::Sender<Report>,
 }

@@ -129,7 +129,7 @@ fn write_lines() {
                 tracing::warn!(count, "dropped {count} log lines, because standard error was not being read");
             });
         }
-        // Only now, so that a flush waits for the count too.
+        // Subtracted last, so that a flush also waits for the warning about dropped lines.
         queue.bytes -= line.len();
     }
 }

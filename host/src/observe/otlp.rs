@@ -1,7 +1,7 @@
 //! Sets up the export of spans from the standard `OTEL_*` variables.
 //!
-//! OpenTelemetry's specification has an empty variable count as unset, and a choice of words read in any case. What the
-//! SDK reads otherwise is read here.
+//! OpenTelemetry's specification treats an empty variable as unset, and ignores case in a choice such as a sampler's
+//! name. The variables for which the SDK does not follow those rules are read here.
 
 use std::collections::HashMap;
 
@@ -54,7 +54,7 @@ fn for_traces(read: fn(&str) -> Option<String>, name: &str) -> Option<String> {
     read(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| read(&format!("EXPORTER_OTLP_{name}")))
 }
 
-/// The exporter decodes the values.
+/// The values stay percent-encoded, because the exporter decodes them.
 fn headers() -> HashMap<String, String> {
     let list = for_traces(variable, "HEADERS").unwrap_or_default();
     let pairs = list.split(',').filter_map(|pair| pair.split_once('='));

@@ -1,4 +1,4 @@
-//! Keeps a flood of like log lines down to a few and a count.
+//! Keeps a flood of similar log lines down to a few and a count.
 
 use std::{
     collections::HashMap,
@@ -28,7 +28,7 @@ struct Window {
 
 static WINDOWS: LazyLock<Mutex<HashMap<String, Window>>> = LazyLock::new(Mutex::default);
 
-/// Whether another line on `topic` may be logged. A topic reads on from "left out N more".
+/// Whether another line on `topic` may be logged. The topic must complete the sentence "left out N more …".
 pub fn allow(topic: &str, quota: Quota) -> bool {
     let mut windows = WINDOWS.lock();
     let now = Instant::now();

@@ -16,15 +16,15 @@ pub struct Report {
     pub version: &'static str,
     pub started_ms: u64,
     pub now_ms: u64,
-    /// Whether the routes' subjects have been captured, once.
+    /// Whether the routes' subjects have been captured at any time since the host started.
     pub started: bool,
     pub ready: bool,
-    /// Why it is not ready.
+    /// Why the host is not ready.
     pub hindrances: Vec<String>,
     /// Parents first.
     pub routes: Vec<RouteReport>,
     pub plugins: Vec<PluginReport>,
-    /// These are the whole deployment's, and none while the server cannot be asked.
+    /// This count and the next two cover all hosts. They are none while the server cannot be asked.
     pub failed_depth: Option<u64>,
     pub delayed: Option<u64>,
     pub work_records: Option<u64>,
@@ -118,7 +118,7 @@ pub struct RecentFailure {
 }
 
 impl Report {
-    /// Why it is not ready, and then the routes that are paused, which leaves it ready.
+    /// Why the host is not ready, followed by its paused routes, which do not make it unready.
     pub fn notices(&self) -> impl Iterator<Item = String> {
         let paused = self.routes.iter().filter(|route| route.status == "paused" && route.top.is_some());
         self.hindrances.iter().cloned().chain(paused.filter_map(RouteReport::explain))

@@ -14,7 +14,7 @@ use super::{
 
 pub struct ManifestFile {
     file: Watched,
-    /// Those named by `${file:…}`. A secret that is rotated is a change of the manifest.
+    /// The files named by `${file:…}`. A secret that is rotated is a change of the manifest.
     included: Vec<Watched>,
     pub text: String,
     with_config: bool,
@@ -23,7 +23,7 @@ pub struct ManifestFile {
 #[derive(Debug)]
 pub struct BadManifest {
     pub file: BadToml,
-    /// What could be made of the rest of it.
+    /// The manifest without its faulty keys, if that much could be read.
     pub salvaged: Option<Box<Manifest>>,
 }
 
@@ -51,7 +51,7 @@ impl ManifestFile {
         self.path().parent().unwrap_or(Path::new(""))
     }
 
-    /// Parses it again if it, or a file that it includes, has changed.
+    /// Parses the manifest again if its file, or one that it includes, has changed.
     pub fn changed(&mut self, thorough: bool) -> Option<Result<Manifest, BadManifest>> {
         let included = self.included.iter_mut().filter_map(|file| file.changed(thorough)).count();
         match self.file.changed(thorough).map(|read| read.and_then(|content| decode(content.bytes, MAX_MANIFEST_BYTES)))

@@ -69,7 +69,11 @@ impl Watcher {
             () = sleep(RESCAN_EVERY) => Hint::Maybe,
             () = self.file_changed.notified() => {
                 let began = Instant::now();
-                while began.elapsed() < LONGEST_WAIT_FOR_QUIET && timeout(QUIET, self.file_changed.notified()).await.is_ok() {}
+                while began.elapsed() < LONGEST_WAIT_FOR_QUIET {
+                    if timeout(QUIET, self.file_changed.notified()).await.is_err() {
+                        break;
+                    }
+                }
                 Hint::Maybe
             }
         };

@@ -23,7 +23,7 @@ pub struct Content {
 pub struct Watched {
     pub path: PathBuf,
     limit: u64,
-    /// None while it is too recent to be believed.
+    /// The file's signature at the last read. None if it had only just changed, since another write might not show.
     trusted: Option<Signature>,
     /// The hash, or the error, last reported.
     last: Option<Result<String, io::ErrorKind>>,
@@ -63,7 +63,7 @@ impl Watched {
         Self { path, limit, trusted: None, last: None }
     }
 
-    /// Returns the content, or why there is none, if that is news. `thorough` reads it whatever its times say.
+    /// Returns the content or the error, unless it is the same as last time. `thorough` ignores the file's timestamps.
     pub fn changed(&mut self, thorough: bool) -> Option<io::Result<Content>> {
         let read = self.read_if_settled(thorough).transpose()?;
         let outcome = read.as_ref().map(|content| content.hash.clone()).map_err(io::Error::kind);

@@ -26,7 +26,7 @@ const INSTANCE_ADDRESS_SPACE: usize = 8 << 20;
 
 pub struct Budget {
     limit: usize,
-    /// The least that an instance is charged for each of its slots, so that the budget bounds the pool's use too.
+    /// The least that an instance is charged for each slot of wasmtime's pool, so that the budget bounds the pool too.
     bytes_per_slot: usize,
     overdraft_slots: Stock,
     used: AtomicUsize,
@@ -67,7 +67,7 @@ impl Budget {
         }
     }
 
-    /// Tells those who wait that memory was freed, or that an instance is idle and can be.
+    /// Wakes the calls that wait for memory: some was freed, or an instance fell idle and can be dropped.
     pub fn announce_relief(&self) {
         if self.waiting.load(SeqCst) > 0 {
             self.relief.notify_waiters();
@@ -80,8 +80,10 @@ impl Budget {
         pools.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Takes `bytes` for a plugin if they fit, dropping idle instances to make them. The last quarter of the budget,
-    /// and their warm instances, are kept for plugins that hold little, so that a greedy one slows only itself.
+    /// Takes `bytes` for a plugin if they fit, dropping idle instances to make room.
+    ///
+    /// So that a greedy plugin slows only itself, one that would hold more than a sixteenth of the budget may neither
+    /// use the last quarter nor drop the idle instances of plugins that hold less than a sixteenth.
     fn try_take(&self, bytes: usize, owner: &IdlePool) -> bool {
         loop {
             let would_hold = owner.held.load(SeqCst) + bytes;
@@ -110,9 +112,9 @@ pub struct Share {
     overdraft: Option<Overdraft>,
 }
 
-/// A call's leave to go past the budget.
+/// A call's permission to go past the budget. Each route has one, so that no route starves.
 struct Overdraft {
-    /// What its share has to grow to, if the instance is to be kept.
+    /// What the share has to grow to, if the instance is to be kept.
     bytes: usize,
     _route: OwnedSemaphorePermit,
     /// Only if the budget had no room even for the instance's slots.
@@ -215,7 +217,7 @@ pub struct IdlePool {
 struct Idle {
     #[expect(clippy::vec_box, reason = "an instance moves in and out on every call")]
     instances: Vec<Box<Instance>>,
-    /// The fewest there have been since the last release: that many were never needed.
+    /// The fewest idle instances since the last release: that many were never needed.
     fewest: usize,
 }
 

@@ -15,7 +15,8 @@ use crate::observe::panics::Panic;
 
 pub const MAX_MODULE_BYTES: u64 = 128 << 20;
 
-/// More code than anyone writes by hand, and no compiler emits this much without a data section after it.
+/// A module that ends with more code than this has been cut short: nobody writes so much by hand, and a compiler would
+/// have put a data section after it.
 const COMPILED_CODE_BYTES: usize = 4096;
 
 const WIT: [(&str, &str); 2] = [

@@ -42,7 +42,7 @@ pub struct Guest {
     call: Option<Arc<Call>>,
     /// What the guest said through `explain-trap` during this call.
     pub trap_reason: Option<String>,
-    /// Its memories, tables and GC heap together.
+    /// The bytes of the instance's memories, tables and GC heap together.
     pub memory: usize,
     pub share: Share,
     table: ResourceTable,

@@ -31,7 +31,7 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 256;
 /// Each `wasi:http` request is buffered in the host, so an instance may have only so many under way.
 const MAX_UNDER_WAY: usize = 16;
-/// The host buffers so many bodies above this size for a plugin at once. Others wait.
+/// How many bodies above [`LARGE_BODY_BYTES`] the host buffers for one plugin at once. Others wait.
 pub const MOST_LARGE_BODIES: usize = 16;
 const LARGE_BODY_BYTES: usize = 16 << 10;
 
@@ -82,7 +82,8 @@ async fn send(
     if request.method() == http::Method::CONNECT {
         return Err(CallError::invalid("CONNECT would reach past the granted origin"));
     }
-    // The client sets these. A `Host` of the guest's choosing could reach another site behind the same address.
+    // The HTTP client sets these headers. A `Host` of the guest's choosing could reach another site behind the same
+    // address.
     for name in DEFAULT_FORBIDDEN_HEADERS.iter().chain([&CONTENT_LENGTH]) {
         request.headers_mut().remove(name);
     }
@@ -186,7 +187,7 @@ impl WasiHttpHooks for Outgoing {
         let exchange = async move {
             let call = call.ok_or(Error::HttpRequestDenied)?;
             let url = request.uri().to_string();
-            // Before anything is buffered for it.
+            // `send` checks again, but a request that is not granted must not be buffered first.
             profile.spec.grants.check_http(&url).map_err(to_wasi)?;
             let _permit = under_way.acquire().await;
             // A connection first and then a large body, as in the buffered import: the other order could deadlock.
@@ -200,7 +201,7 @@ impl WasiHttpHooks for Outgoing {
                 .map_err(to_wasi)?;
             Ok((response.map(|body| body.map_err(to_wasi).boxed_unsync()), Box::new(async { Ok(()) }) as Sent))
         };
-        // It runs as a task of its own, outside the call that contains the guest's other panics.
+        // The exchange runs as a task of its own, so the guest's call would not catch a panic in it.
         let profile = self.profile.clone();
         Box::new(async move {
             let contained = panics::contain_polls(pin!(exchange)).await;

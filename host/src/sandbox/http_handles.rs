@@ -24,7 +24,7 @@ pub struct TooMuchHeld;
 pub struct HttpHandles {
     /// Whether `wasi:http` has been called since the last check.
     pub have_changed: bool,
-    /// Stand in for what cannot be seen: a request that has been sent, and the trailers in a body.
+    /// The largest seen so far, as estimates of what cannot be measured: a sent request, and a body's trailers.
     largest_request: usize,
     largest_fields: usize,
 }

@@ -22,9 +22,9 @@ use super::{
 
 pub struct Instance {
     store: Store<Guest>,
-    /// None until the first call has instantiated it, under that call's limits.
+    /// None until the first call has instantiated the module, under that call's limits.
     exports: Option<Exports>,
-    /// Its memory after its first call, against which growth is a leak.
+    /// The instance's memory after its first call. Later growth is taken for a leak.
     first_size: usize,
 }
 
@@ -49,8 +49,8 @@ impl Instance {
         self.store.data().memory
     }
 
-    /// Whether it is worth keeping: it has not grown through half of the room that its first call left, and the
-    /// host's budget has room for it.
+    /// Whether the instance is worth keeping: it has not leaked half of the memory that its first call left free, and
+    /// the host's budget has room for it.
     pub fn may_stay(&mut self) -> bool {
         let is_worn = self.size() - self.first_size > (self.store.data().profile.spec.memory - self.first_size) / 2;
         !is_worn && self.store.data_mut().share.end_overdraft()
@@ -134,7 +134,7 @@ impl Instance {
         failure
     }
 
-    /// Adds who failed, and makes the guest's own words fit to be logged and stored.
+    /// Adds which plugin failed, and redacts and cuts the guest's text so that it can be logged and stored.
     fn annotate(&self, failure: &mut Failure, module: &Module, stderr: String) {
         let profile = &self.store.data().profile;
         failure.reason = profile.secrets.excerpt(&failure.reason, MAX_MESSAGE_BYTES);

@@ -1,7 +1,7 @@
 //! The size of wasmtime's pool, and how much of it an instance takes.
 //!
 //! Wasmtime fails whichever call finds the pool empty. So the pool is counted in slots, each with room for an ordinary
-//! instance, and a call gets its instance's slots from the budget before it instantiates anything.
+//! instance, and a call gets its instance's slots from the memory budget before it instantiates anything.
 
 use wasmtime::{Enabled, PoolingAllocationConfig, ResourcesRequired};
 

@@ -1,6 +1,7 @@
 //! The SDKs and templates that the binary carries.
 //!
-//! A file's `.in` ending is dropped. It hides the file from cargo, which packages no folder that has a Cargo.toml.
+//! A file's `.in` ending is dropped. The ending hides a file from cargo, which packages no folder that has a
+//! Cargo.toml.
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +17,7 @@ use super::{HOME, Language, about, lock};
 static SDKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/sdk");
 static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
 
-/// Makes the language's SDK in the plugins folder the one in this binary, and returns the folder of all SDKs.
+/// Writes this binary's copy of the language's SDK into the plugins folder, and returns the folder of all SDKs.
 pub fn unpack_sdk(plugins_folder: &Path, language: Language) -> io::Result<PathBuf> {
     let home = plugins_folder.join(HOME);
     let _one_at_a_time = lock(&home)?;
@@ -26,7 +27,7 @@ pub fn unpack_sdk(plugins_folder: &Path, language: Language) -> io::Result<PathB
         let folder = home.join(name);
         let files = files(&SDKS, name);
         let is_current = |(path, text): &(PathBuf, &[u8])| fs::read(folder.join(path)).is_ok_and(|it| it == *text);
-        // Left alone if it can be, because cargo rebuilds whatever has a new time.
+        // An SDK that is current is not rewritten, because cargo rebuilds whatever has a new timestamp.
         if !files.iter().all(is_current) {
             remove_folder(&folder)?;
             for (path, text) in &files {

@@ -142,7 +142,7 @@ struct Job {
     folder: PathBuf,
     roles: Vec<Role>,
     sdks: PathBuf,
-    /// The plugin's own, and kept between builds.
+    /// A folder for this plugin's intermediate files, kept between builds.
     scratch: PathBuf,
     output: PathBuf,
 }
@@ -163,7 +163,7 @@ impl Job {
         Ok(wit)
     }
 
-    /// Runs `install` unless it last succeeded with these files of the source as they are now, and `into` is there.
+    /// Runs `install`, unless `into` exists and the package `lists` are unchanged since the last successful install.
     fn install_once(
         &self,
         lists: &[&str],
@@ -189,7 +189,7 @@ pub fn is_build_output(path: &Path) -> bool {
         [HOME, "node_modules", "__pycache__", ".venv", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
     const ENDINGS: [&str; 7] = [".wasm", "Cargo.lock", "package-lock.json", "go.sum", ".swp", ".tmp", "~"];
     let is_output_folder = |folder: &Path| match folder.file_name().and_then(OsStr::to_str) {
-        // A project may itself be inside one, so only that of a crate among the plugins counts.
+        // The whole project may lie under a folder named `target`, so only a plugin crate's own counts.
         Some("target") => folder.ancestors().skip(1).take(2).any(|above| above.join(HOME).is_dir()),
         name => name.is_some_and(|name| FOLDERS.contains(&name)),
     };

@@ -20,7 +20,7 @@ pub fn build(job: &Job) -> Result<(), BuildError> {
     carried::write(&app.join(format!("{APP}.py")), app_source(&job.roles).as_bytes())?;
     let wit = job.write_world("", "")?;
     COMPONENTIZE.run(job, |command| {
-        // Its own backtrace would bury that of an exception in the plugin.
+        // The tool's Rust backtrace would bury the traceback of an exception in the plugin.
         command.env("RUST_BACKTRACE", "0").args(["--quiet", "--world", "plugin", "--wit-path"]).arg(wit);
         command.args(["componentize", APP, "--output"]).arg(&job.output);
         for folder in [&app, &job.sdks.join("python"), &job.folder, &packages] {

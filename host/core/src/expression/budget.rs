@@ -21,7 +21,7 @@ pub const SCANNED_BYTES: usize = 4;
 
 #[derive(Debug)]
 pub struct Budget {
-    /// None once it has been overdrawn.
+    /// The steps left, or none once the budget is overdrawn.
     left: Cell<Option<usize>>,
     is_brief: bool,
 }
@@ -31,7 +31,7 @@ impl Budget {
         Self { left: Cell::new(Some(MAX_STEPS)), is_brief: false }
     }
 
-    /// For a thread that has others to serve.
+    /// A small budget, for the thread that serves all routes and must not be held up.
     pub fn brief() -> Self {
         Self { left: Cell::new(Some(BRIEF_STEPS)), is_brief: true }
     }

@@ -31,7 +31,7 @@ static DURATION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|ms|s|m|h))+)$").expect("the pattern is valid")
 });
 
-/// Those whose cost [`pay`] allows for. A newer `cel` crate may have more, and they must not run unmetered.
+/// The functions whose cost [`pay`] allows for. A newer `cel` crate may have more, and they must not run unmetered.
 #[rustfmt::skip]
 pub const NAMES: [&str; 44] = [
     "bool", "bytes", "charAt", "contains", "double", "duration", "dyn", "endsWith", "format", "getDate",

@@ -10,7 +10,7 @@ use super::{
     value::{List, ListIndex, Value},
 };
 
-/// A shorter list is as quick to read through.
+/// Searching a shorter list is as quick as using an index.
 const LEAST_INDEXED_ITEMS: usize = 16;
 
 #[derive(Clone, Copy, Debug)]

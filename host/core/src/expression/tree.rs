@@ -47,9 +47,9 @@ pub struct Loop {
     pub name: &'static str,
     pub kind: LoopKind,
     pub range: Node,
-    /// True if the loop was written without one.
+    /// The constant `true` if the loop was written without a condition.
     pub condition: Node,
-    /// The loop's variable if the loop was written without one.
+    /// The loop's variable if the loop was written without a transform.
     pub transform: Node,
 }
 

@@ -180,7 +180,7 @@ impl Map {
     }
 }
 
-/// How many it takes to find one entry among so many.
+/// How many comparisons a binary search of this many entries takes.
 fn comparisons(entries: usize) -> usize {
     entries.max(1).ilog2() as usize + 1
 }

@@ -26,7 +26,7 @@ impl Manifest {
         warnings
     }
 
-    /// One warning for each knot of routes, at the first of them.
+    /// One warning for each cycle, at its first route.
     fn cycles(&self) -> Vec<Remark> {
         let leaves: Vec<_> = self.leaves().collect();
         // Routes share patterns, so the graph of patterns stays small however many routes there are.

@@ -4,7 +4,7 @@ use toml::de::DeTable;
 
 use super::{Nats, Surroundings, expand};
 
-/// The text of each such key, before `${…}` is expanded.
+/// The text of each of [`KEYS`], before `${…}` is expanded.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct WrittenLogin([Option<String>; KEYS.len()]);
 

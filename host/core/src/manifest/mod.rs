@@ -33,9 +33,9 @@ pub struct Manifest {
     pub plugins_folder: PathBuf,
     pub max_hops: u32,
     pub nats: Nats,
-    /// Those that some route uses.
+    /// The plugins that some route uses.
     pub plugins: Vec<PluginSpec>,
-    /// Those that have a table, but no route.
+    /// The plugins that have a table, but no route.
     pub unused_plugins: Vec<PluginSpec>,
     pub subscriptions: Vec<Subscription>,
     pub secrets: Secrets,

@@ -113,7 +113,7 @@ pub(super) fn leniently<T: DeserializeOwned>(
             Ok(spec) => return Some(spec),
             Err(error) => error,
         };
-        // It is the key that was just dropped as faulty.
+        // The missing key is one that was dropped as faulty, and has its problem already.
         if error.message().starts_with("missing field") && !problems.is_empty() {
             return None;
         }

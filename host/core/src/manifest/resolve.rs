@@ -21,7 +21,7 @@ const MAX_MEMORY: usize = 4 << 30;
 #[derive(Default)]
 pub struct Remarks {
     pub wrong: Vec<Remark>,
-    /// Each is placed at the table that lacks the key.
+    /// Each points at the table that lacks a key.
     pub missing: Vec<Remark>,
 }
 

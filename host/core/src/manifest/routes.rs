@@ -199,7 +199,7 @@ impl Resolver<'_> {
             return Policy::NEVER;
         }
         let spec::Retry { attempts, first, max, within } = table.unwrap_or_default();
-        // A `first` or a `max` set alone moves the other out of its way.
+        // If only one of `first` and `max` is set, the inherited one is adjusted so that the two do not conflict.
         let first_ms =
             first.map_or(max.map_or(parent.first_ms, |max| parent.first_ms.min(max.ms())), |first| first.ms());
         let max_ms = max.map_or(parent.max_ms.max(first_ms), |max| max.ms());

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
-/// It is believed only while it is locked, which ends with the process.
+/// Readers trust the file only while `dev` holds its lock, so one that a crash left behind is ignored.
 pub struct Note(File);
 
 impl Note {

@@ -1,4 +1,4 @@
-//! Builds every plugin's source once, and again whenever it is saved. The host reloads what lands.
+//! Builds every plugin's source once, and again whenever it is saved. The host reloads each new module.
 
 use std::{
     path::PathBuf,
@@ -14,7 +14,7 @@ use crate::{
     toolchain,
 };
 
-/// An editor's save is several writes.
+/// How long to wait for more changes before building, since an editor's save is several writes.
 const QUIET: Duration = Duration::from_millis(100);
 
 pub async fn now_and_on_save(plugins: PathBuf) -> anyhow::Result<impl Future<Output = ()>> {

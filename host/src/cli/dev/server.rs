@@ -38,7 +38,7 @@ fn spawn(store: &TempDir) -> anyhow::Result<Child> {
     path.push(":/usr/sbin");
     command.env("PATH", path).args(["--jetstream", "--addr", "127.0.0.1", "--port", "-1"]);
     command.arg("--store_dir").arg(store.path()).arg("--ports_file_dir").arg(store.path());
-    // In a group of its own, Ctrl-C does not reach it before the host has finished with it.
+    // A process group of its own keeps Ctrl-C from stopping the server while the host still needs it.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(store.path().join("log"))?).process_group(0);
     command.kill_on_drop(true).spawn().context(
         "cannot start nats-server; install it (`apt install nats-server` or `brew install nats-server`), \
