@@ -43,6 +43,9 @@ struct Options {
     /// One round at tiny sizes, to see that everything works
     #[arg(long, conflicts_with_all = ["rounds", "seconds"])]
     quick: bool,
+    /// Runs each case of the host on this other build too, and gives the ratio of their throughputs
+    #[arg(long, value_name = "BINARY")]
+    against: Option<PathBuf>,
     /// Lists the scenarios and their cases
     #[arg(long)]
     list: bool,
@@ -82,7 +85,13 @@ async fn main() -> Result<ExitCode> {
 
 async fn benchmark(options: &Options) -> Result<ExitCode> {
     let scale = Scale::new(Duration::from_secs(options.seconds), options.quick);
-    let selected = select(scenarios::all(scale), &options.names)?;
+    let mut selected = select(scenarios::all(scale), &options.names)?;
+    if let Some(other) = &options.against {
+        let other = fs::canonicalize(other).with_context(|| format!("cannot find {}", other.display()))?;
+        for (_, scenario) in &mut selected {
+            scenario.pair_with(&other);
+        }
+    }
     if options.list {
         for (group, scenario) in &selected {
             list(group, scenario);

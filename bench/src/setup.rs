@@ -1,6 +1,7 @@
 //! A Sandpost project and the way to run it, as data.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use sandpost_tests::{Project, example, guest, repository};
@@ -43,6 +44,8 @@ pub struct Setup {
     pub tracing: bool,
     /// Starts with an empty compile cache.
     pub cold: bool,
+    /// Another build of the host than the usual one.
+    pub binary: Option<PathBuf>,
 }
 
 impl Setup {

@@ -122,7 +122,11 @@ impl<'a> Stage<'a> {
     }
 
     pub fn sandpost(&self, arguments: &[&str]) -> Sandpost {
-        self.project().sandpost(arguments).on(&self.server)
+        let command = match self.runner {
+            Runner::Sandpost(Setup { binary: Some(binary), .. }) => self.project().sandpost_at(binary, arguments),
+            _ => self.project().sandpost(arguments),
+        };
+        command.on(&self.server)
     }
 
     pub fn project(&self) -> &Project {

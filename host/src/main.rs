@@ -1,21 +1,21 @@
 //! Sandpost runs WebAssembly event handlers on NATS.
 
-mod broker;
+mod adapters;
+mod backoff;
+mod capabilities;
 mod cli;
 mod clock;
+mod control;
+mod engine;
 mod observe;
-mod outside;
-mod pipeline;
 mod reload;
 mod sandbox;
-mod serve;
+mod task;
 mod toolchain;
 mod trial;
 mod web;
 
 use std::process::ExitCode;
-
-use tokio_util::task::AbortOnDropHandle;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -26,9 +26,4 @@ fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     web::raise_file_limit();
     cli::main()
-}
-
-/// Starts a task on this thread that ends when its handle is dropped.
-fn own_task(task: impl Future<Output = ()> + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::task::spawn_local(task))
 }

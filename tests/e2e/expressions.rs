@@ -125,7 +125,11 @@ async fn an_event_past_the_limits_fails_alone() {
     rig.bus.publish_all([slow, large, ordinary].map(|data| Message::json("in", data))).await;
 
     assert_eq!(numbers(&rig.outputs(1).await), [1]);
-    let failed = rig.failed(2).await;
+    rig.bus.wait_until_settled(Rig::EVENTS, "shop-main").await;
+    let mut failed = rig.bus.read(Rig::FAILED).await;
+    // The large event's entry is stored in parts.
+    failed.retain(|entry| !entry.subject.contains("failed-parts"));
+    assert_eq!(failed.len(), 2);
     for cause in ["more than 500 million steps", "more than 128 MiB"] {
         let entry = failed.iter().find(|entry| entry.header("Sandpost-Error").unwrap().contains(cause));
         assert_eq!(entry.and_then(|entry| entry.header("Sandpost-Error-Kind")), Some("unreadable"), "{cause}");

@@ -15,6 +15,7 @@ mod handmade;
 mod harness;
 mod interceptors;
 mod languages;
+mod layers;
 mod limits;
 mod messages;
 mod modules;

@@ -16,6 +16,13 @@ fn subjects(output: &Output) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn a_run_in_which_all_goes_well_logs_only_what_its_plugins_do() {
+    let output = cast(ROUTE, "h=echo", "").pipe(&[event("in")]).await.exits(0);
+    assert_eq!(output.messages().len(), 1);
+    assert!(output.stderr.lines().all(|line| line.contains("plugin=h")), "{}", output.stderr);
+}
+
+#[tokio::test]
 async fn a_payload_is_read_and_printed_as_data_text_or_base64() {
     let project = cast(ROUTE, "h=echo", "");
     for (key, value) in

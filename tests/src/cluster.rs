@@ -5,11 +5,15 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{ClusterInfo, Config};
 use async_nats::jetstream::{Context, ContextBuilder};
 use futures_util::future::join_all;
+use serde_json::Value;
+use tokio::time::timeout;
 
-use crate::{Bus, Port, Server, eventually, until};
+use crate::{Bus, Message, Port, Server, eventually, until};
 
 /// A request that meets an election gets no answer at all, so it is soon given up and asked again.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
+/// By default a lame duck waits ten seconds before it sends its first client away.
+const QUICK_LAME_DUCK: &str = "lame_duck_grace_period: 100ms\n";
 
 pub struct Cluster {
     pub nodes: Vec<Server>,
@@ -35,7 +39,8 @@ impl Cluster {
     /// Returns as soon as the nodes run, for a cluster that lets in no client without credentials.
     pub async fn unformed(more: impl Fn(usize) -> String) -> Self {
         let ports: Vec<Port> = (0..Self::NODES).map(|_| Port::reserve()).collect();
-        let start = |node| Server::stopped().config(&(node_config(node, &ports) + &more(node))).started();
+        let start =
+            |node| Server::stopped().config(&(node_config(node, &ports) + QUICK_LAME_DUCK + &more(node))).started();
         Self { nodes: join_all((0..Self::NODES).map(start)).await, _route_ports: ports }
     }
 
@@ -61,6 +66,28 @@ impl Cluster {
         eventually(&format!("{stream} to have a leader"), leader).await
     }
 
+    /// Waits until a running node leads a consumer, and returns its index.
+    pub async fn leader_of_consumer(&self, stream: &str, consumer: &str) -> usize {
+        let bus = self.bus().await;
+        let leader = async || {
+            let info = ask(&bus, &format!("CONSUMER.INFO.{stream}.{consumer}")).await?;
+            info["cluster"]["leader"].as_str()?.strip_prefix("node-")?.parse().ok()
+        };
+        eventually(&format!("{consumer} to have a leader"), leader).await
+    }
+
+    /// Has the leader of `stream` step down, and waits until there is one again.
+    pub async fn depose_leader(&self, stream: &str) {
+        self.step_down(&format!("STREAM.LEADER.STEPDOWN.{stream}")).await;
+        self.leader_of(stream).await;
+    }
+
+    /// Has the leader of a consumer step down, and waits until there is one again.
+    pub async fn depose_consumer_leader(&self, stream: &str, consumer: &str) {
+        self.step_down(&format!("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}")).await;
+        self.leader_of_consumer(stream, consumer).await;
+    }
+
     /// Waits until no copy of `stream` lags, so that any one node may be lost.
     pub async fn wait_for_copies(&self, stream: &str) {
         let jetstream = self.impatient().await;
@@ -77,9 +104,21 @@ impl Cluster {
         until(&format!("{count} messages in {stream}"), is_reached).await;
     }
 
+    async fn step_down(&self, call: &str) {
+        let bus = self.bus().await;
+        until(&format!("{call} to succeed"), async || ask(&bus, call).await.is_some_and(|it| it["success"] == true))
+            .await;
+    }
+
     async fn impatient(&self) -> Context {
         ContextBuilder::new().timeout(ELECTION_TIMEOUT).build(self.bus().await.client)
     }
+}
+
+/// Calls the JetStream API. None if no answer comes soon.
+async fn ask(bus: &Bus, call: &str) -> Option<Value> {
+    let request = bus.try_request(Message::new(format!("$JS.API.{call}"), ""));
+    Some(timeout(ELECTION_TIMEOUT, request).await.ok()?.ok()?.data())
 }
 
 async fn peers(jetstream: &Context, stream: &str) -> Option<ClusterInfo> {

@@ -19,8 +19,8 @@ pub struct Sandpost {
 }
 
 impl Sandpost {
-    pub(crate) fn new(folder: &Path) -> Self {
-        let mut command = Command::new(paths::sandpost_binary());
+    pub(crate) fn new(binary: &Path, folder: &Path) -> Self {
+        let mut command = Command::new(binary);
         for (name, _) in env::vars_os() {
             if FOREIGN_VARIABLES.iter().any(|prefix| name.to_string_lossy().to_uppercase().starts_with(prefix)) {
                 command.env_remove(name);

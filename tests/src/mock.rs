@@ -86,6 +86,11 @@ impl Mock {
         self.shared.calls.borrow().clone()
     }
 
+    /// Returns the calls so far and forgets them, for a test that makes too many to keep.
+    pub fn take_calls(&self) -> Vec<Call> {
+        self.shared.calls.send_replace(Vec::new())
+    }
+
     /// Waits for at least `count` calls, and returns all so far.
     pub async fn wait_for_calls(&self, count: usize) -> Vec<Call> {
         let mut calls = self.shared.calls.subscribe();

@@ -52,7 +52,12 @@ impl Project {
 
     /// A command to be run in the project's folder.
     pub fn sandpost(&self, arguments: &[&str]) -> Sandpost {
-        Sandpost::new(self.folder.path()).env("NATS_URL", &self.nowhere.nats_url()).args(arguments)
+        self.sandpost_at(&crate::sandpost_binary(), arguments)
+    }
+
+    /// The same, with another build of the host.
+    pub fn sandpost_at(&self, binary: &std::path::Path, arguments: &[&str]) -> Sandpost {
+        Sandpost::new(binary, self.folder.path()).env("NATS_URL", &self.nowhere.nats_url()).args(arguments)
     }
 
     /// Runs `sandpost pipe` on these events.

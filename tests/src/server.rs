@@ -82,6 +82,14 @@ impl Server {
         process.wait().unwrap();
     }
 
+    /// Puts it in lame duck mode, in which it gives up what it leads and sends its clients away, and waits for its exit.
+    pub async fn retire(&mut self) {
+        let process = self.process.as_mut().expect("the server is not running");
+        kill_process(Pid::from_child(process), Signal::USR2).unwrap();
+        until("the lame duck to exit", async || process.try_wait().unwrap().is_some()).await;
+        self.process = None;
+    }
+
     /// Has the running server take this configuration.
     pub async fn reload(&self, text: &str) {
         self.write_config(text);

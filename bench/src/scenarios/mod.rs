@@ -6,6 +6,7 @@ mod hostile;
 mod promises;
 mod wide;
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -117,6 +118,20 @@ impl Scenario {
     fn claim(mut self, claim: Claim) -> Self {
         self.claims.push(claim);
         self
+    }
+
+    /// Runs each case of the host on `binary` too, right beside it, and reports the ratio of their throughputs.
+    pub fn pair_with(&mut self, binary: &Path) {
+        for case in std::mem::take(&mut self.cases) {
+            if let Runner::Sandpost(setup) = &case.runner {
+                let mut setup = setup.clone();
+                setup.binary = Some(binary.to_owned());
+                let name = format!("{}@other", case.name);
+                self.claims.push(rate(&case.name).over(&name));
+                self.cases.push(Case { name, runner: setup.into(), trial: case.trial, input: case.input.clone() });
+            }
+            self.cases.push(case);
+        }
     }
 
     /// Reports the throughput of each case against the first's.

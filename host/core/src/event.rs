@@ -45,6 +45,11 @@ impl Event {
         self.subject.len() + header::wire_size(&self.headers) + self.payload.len()
     }
 
+    /// About how much memory it takes, which with many small headers is far more than its size.
+    pub fn memory(&self) -> usize {
+        self.size() + self.headers.len() * size_of::<Header>()
+    }
+
     pub fn to_post(&self) -> Post {
         Post { subject: self.subject.clone(), headers: self.headers.clone(), payload: self.payload.clone() }
     }
@@ -62,5 +67,10 @@ impl Post {
     /// What counts against the server's `max_payload`.
     pub fn size(&self) -> usize {
         header::wire_size(&self.headers) + self.payload.len()
+    }
+
+    /// About how much memory it takes, which with many small headers is far more than its size.
+    pub fn memory(&self) -> usize {
+        self.subject.len() + self.size() + self.headers.len() * size_of::<Header>()
     }
 }

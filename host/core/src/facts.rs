@@ -16,7 +16,7 @@ use crate::{
     text::quoted,
 };
 
-/// A parse can be many times the size of its payload, and no bound on events in hand counts it.
+/// A parse can be many times the size of its payload. A larger one is cheaper to make again than to keep.
 const MOST_KEPT_BYTES: usize = 4 << 10;
 
 pub struct Facts<'a> {
@@ -32,6 +32,12 @@ pub struct Facts<'a> {
 /// A payload that has been parsed already, for an event that waits between getting its key and being matched.
 #[derive(Default)]
 pub struct Parsed(Option<(Arc<Reads>, Value)>);
+
+impl Parsed {
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |(_, data)| data.bytes())
+    }
+}
 
 impl<'a> Facts<'a> {
     /// Facts that may take seconds. `reads` must include those of every expression that will be evaluated.

@@ -33,6 +33,11 @@ pub fn content_hash(bytes: &[u8]) -> String {
     const_hex::encode(Sha256::digest(bytes))
 }
 
+/// An id that no other message has.
+pub fn random() -> String {
+    const_hex::encode(fastrand::u128(..).to_le_bytes())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -52,10 +52,14 @@ impl Job {
         Self { event: event.into(), progress: Progress::default() }
     }
 
+    /// A job with nothing in it, for a delivery whose record is gone.
+    pub fn empty() -> Self {
+        Self::fresh(Event::default())
+    }
+
     /// An output that waits. Its id is that of the message, if it has one, so that a repeat is dropped.
     pub fn delayed(post: Post, route: &str, now_ms: u64, delay_ms: u64) -> Self {
-        let random = || const_hex::encode(fastrand::u128(..).to_le_bytes());
-        let id = header::first(&post.headers, header::MESSAGE_ID).map_or_else(random, str::to_owned);
+        let id = header::first(&post.headers, header::MESSAGE_ID).map_or_else(ids::random, str::to_owned);
         let task = Task::Post { route: route.to_owned(), due_ms: now_ms.saturating_add(delay_ms) };
         Self::fresh(Event::arriving(post, id, now_ms, None)).with_task(task)
     }
@@ -76,6 +80,27 @@ impl Job {
     pub fn moved_from(mut self, sequence: u64) -> Self {
         self.progress.chain = ids::derive(&[&self.progress.chain, &sequence.to_string()]);
         self
+    }
+
+    /// Moves its times back so that it is due at `now_ms`. It is for a job whose wait has been served, by a clock that
+    /// has since been set back.
+    pub fn make_due(&mut self, now_ms: u64) {
+        let early_ms = self.due_ms().saturating_sub(now_ms);
+        match &mut self.progress.task {
+            Task::Route { .. } => {}
+            Task::Resume { branches } => {
+                for branch in branches {
+                    branch.move_back(early_ms);
+                }
+            }
+            Task::Post { due_ms, .. } => *due_ms -= early_ms,
+        }
+    }
+
+    /// Whether the two are rounds of one job, so that either does all that the other would.
+    pub fn is_round_of(&self, other: &Self) -> bool {
+        let Progress { generation, chain, .. } = &self.progress;
+        self.event.id == other.event.id && *generation == other.progress.generation && *chain == other.progress.chain
     }
 
     /// The earliest time at which some of it may run.
@@ -132,7 +157,9 @@ impl Failed {
         event.headers.retain(|header| header.name != header::HOPS);
         let mut task = job.progress.task.clone();
         if let Task::Resume { branches } = &mut task {
-            branches.iter_mut().for_each(|branch| branch.revive(now_ms));
+            for branch in branches {
+                branch.revive(now_ms);
+            }
         }
         let chain = ids::derive(&[&job.progress.chain, &self.route, &self.step]);
         Job {

@@ -19,17 +19,17 @@ pub enum Queue<'a> {
     Failed {
         route: &'a str,
     },
-    /// On an ordered route, for a key in backoff.
-    Held {
+    /// On an ordered route, for a key in backoff. Its subjects say `held`.
+    Parked {
         consumer: &'a str,
         key: &'a str,
-        place: Place,
+        position: Position,
     },
 }
 
-/// Where a held record stands among those of its key.
+/// Where a parked record stands among those of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Position {
     /// The event that is being retried.
     Front,
     /// Those that came after it, in order.
@@ -68,8 +68,8 @@ impl Names {
             Queue::Retry { consumer } => format!("work.retry.{consumer}"),
             Queue::Delay => "work.delay".to_owned(),
             Queue::Failed { route } => format!("failed.{route}"),
-            Queue::Held { consumer, key, place: Place::Front } => format!("work.held.{consumer}.{key}.front"),
-            Queue::Held { consumer, key, place: Place::Back } => format!("work.held.{consumer}.{key}.back"),
+            Queue::Parked { consumer, key, position: Position::Front } => format!("work.held.{consumer}.{key}.front"),
+            Queue::Parked { consumer, key, position: Position::Back } => format!("work.held.{consumer}.{key}.back"),
         })
     }
 

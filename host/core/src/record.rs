@@ -1,4 +1,4 @@
-//! The one stored form of a retry, a delayed message, a held event and a failed entry.
+//! The one stored form of a retry, a delayed message, a parked event and a dead letter.
 //!
 //! A record is a NATS message: the event's payload, its headers, and JSON in `Sandpost-Record`. One too large
 //! for a message is stored as parts that hold the JSON, a line break and the payload, and a head that points to them.
@@ -56,6 +56,12 @@ pub struct Parts {
     pub count: usize,
 }
 
+impl Parts {
+    pub fn subjects(&self) -> impl Iterator<Item = String> {
+        (0..self.count).map(|index| format!("{}.{index}", self.subject))
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct Body {
     id: String,
@@ -87,7 +93,7 @@ impl Record {
         let event = &self.job.event;
         // A core event can have a hundred thousand headers, and sorting them into shown and hidden would be in vain.
         if header::wire_size(&event.headers) > MAX_HEADER_BYTES {
-            return self.encode_in_parts(names.queue_subject(queue), &names.queue_store(queue).1, max_payload);
+            return self.encode_in_parts(names, queue, max_payload);
         }
         let mut hidden = Vec::new();
         let mut head =
@@ -98,20 +104,27 @@ impl Record {
                 None => hidden.extend_from_slice(same_name),
             }
         }
-        head.headers.extend(self.own_headers(&head.subject, None, Some(self.body(hidden)), max_payload));
+        head.headers.extend(self.own_headers(
+            self.id(&head.subject, queue),
+            None,
+            Some(self.body(hidden)),
+            max_payload,
+        ));
         if head.size() <= max_payload && header::wire_size(&head.headers) <= MAX_HEADER_BYTES {
             return Encoded { parts: Vec::new(), head };
         }
-        self.encode_in_parts(head.subject, &names.queue_store(queue).1, max_payload)
+        self.encode_in_parts(names, queue, max_payload)
     }
 
-    fn encode_in_parts(&self, subject: String, prefix: &str, max_payload: usize) -> Encoded {
+    fn encode_in_parts(&self, names: &Names, queue: Queue<'_>, max_payload: usize) -> Encoded {
+        let subject = names.queue_subject(queue);
+        let (_, prefix) = names.queue_store(queue);
         let mut whole = to_json(&self.body(self.job.event.headers.clone())).into_bytes();
         whole.push(b'\n');
         whole.extend_from_slice(&self.job.event.payload);
         let whole = Bytes::from(whole);
         // Random, so that parts from two tries at the same record never mix.
-        let id = const_hex::encode(fastrand::u128(..).to_le_bytes());
+        let id = ids::random();
         let chunks = whole.chunks(max_payload.saturating_sub(PART_HEADER_BYTES).max(1));
         let pointer = Parts { subject: format!("{prefix}.{id}"), count: chunks.len() };
         let part = |(index, chunk)| Post {
@@ -120,30 +133,35 @@ impl Record {
             payload: whole.slice_ref(chunk),
         };
         let parts = chunks.enumerate().map(part).collect();
-        let headers = self.own_headers(&subject, Some(pointer), None, max_payload);
+        let headers = self.own_headers(self.id(&subject, queue), Some(pointer), None, max_payload);
         Encoded { parts, head: Post { subject, headers, payload: Bytes::new() } }
     }
 
     fn body(&self, headers: Vec<Header>) -> Body {
         let Event { ref id, ref subject, timestamp_ms, sequence, .. } = *self.job.event;
-        let (progress, failed) = (self.job.progress.clone(), self.failed.clone());
+        let progress = self.job.progress.clone();
+        let failed = self.failed.clone();
         Body { id: id.clone(), subject: subject.clone(), timestamp_ms, sequence, headers, progress, failed }
     }
 
-    fn own_headers(&self, subject: &str, parts: Option<Parts>, body: Option<Body>, max_payload: usize) -> Vec<Header> {
+    fn own_headers(&self, id: String, parts: Option<Parts>, body: Option<Body>, max_payload: usize) -> Vec<Header> {
         let label = Label { v: VERSION, due_ms: self.job.due_ms(), parts, body };
         // The escape reads back the same, and hides any `Nats-…` in the JSON from the server.
         let label = Header::new(RECORD, to_json(&label).replace("Nats-", "Nats\\u002d"));
         let summary =
             self.failed.iter().flat_map(|failed| failed.headers(&self.job.event, (max_payload / 16).min(2048)));
-        summary.chain([label, Header::new(header::MESSAGE_ID, self.id(subject))]).collect()
+        summary.chain([label, Header::new(header::MESSAGE_ID, id)]).collect()
     }
 
     /// The same if the same work is redone after a crash, and new for every later wait or failure.
-    fn id(&self, subject: &str) -> String {
+    fn id(&self, subject: &str, queue: Queue<'_>) -> String {
+        // If a stream dropped some of a key's repeated events and not others, an old one could run alone.
+        if matches!(queue, Queue::Parked { .. }) {
+            return ids::random();
+        }
         let Progress { generation, chain, round, .. } = &self.job.progress;
-        let place = self.failed.as_ref().map_or_else(|| round.to_string(), |failed| format!("{round} {}", failed.step));
-        ids::derive(&[subject, &self.job.event.id, &generation.to_string(), chain, &place])
+        let stage = self.failed.as_ref().map_or_else(|| round.to_string(), |failed| format!("{round} {}", failed.step));
+        ids::derive(&[subject, &self.job.event.id, &generation.to_string(), chain, &stage])
     }
 }
 
@@ -225,7 +243,8 @@ mod tests {
     fn any_record_fits_the_server_is_not_obeyed_and_reads_back_whole() {
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..300 {
-            let (record, max_payload) = (random_record(&mut rng), rng.choice([1024, 4096, 100_000, 1 << 20]).unwrap());
+            let record = random_record(&mut rng);
+            let max_payload = rng.choice([1024, 4096, 100_000, 1 << 20]).unwrap();
             let Encoded { parts, head } = record.encode(&Names("n".into()), Queue::Failed { route: "r" }, max_payload);
             for post in parts.iter().chain([&head]) {
                 assert!(post.size() <= max_payload && header::wire_size(&post.headers) <= MAX_HEADER_BYTES);

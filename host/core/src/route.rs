@@ -17,7 +17,8 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Delivery {
+#[schemars(rename = "Delivery")]
+pub enum DeliveryMode {
     /// JetStream: at least once, with retries.
     #[default]
     Durable,
@@ -38,7 +39,7 @@ pub enum Start {
 #[derive(Debug)]
 pub struct Subscription {
     pub route: Route,
-    pub delivery: Delivery,
+    pub delivery: DeliveryMode,
     /// False for a core route that only listens.
     pub replies: bool,
     pub stream: Option<String>,

@@ -47,7 +47,7 @@ impl Stalled {
 
 impl Branch {
     /// A branch that has not begun, because its route has no plugin to run yet.
-    pub fn parked(route: &Route, now_ms: u64) -> Self {
+    pub fn not_begun(route: &Route, now_ms: u64) -> Self {
         let mut walk = Walk::new(route, None);
         walk.branch.stalled = route.stages()[0].iter().map(|step| Stalled::untried(&step.name, now_ms)).collect();
         walk.into_branch()
@@ -74,6 +74,15 @@ impl Branch {
     pub fn revive(&mut self, now_ms: u64) {
         for stalled in &mut self.stalled {
             *stalled = Stalled::untried(&stalled.step, now_ms);
+        }
+    }
+
+    pub fn move_back(&mut self, by_ms: u64) {
+        for stalled in &mut self.stalled {
+            stalled.since_ms = stalled.since_ms.saturating_sub(by_ms);
+            if let Next::DueMs(due_ms) = &mut stalled.next {
+                *due_ms = due_ms.saturating_sub(by_ms);
+            }
         }
     }
 
@@ -185,7 +194,8 @@ impl<'r> Walk<'r> {
         // A new manifest can put a stalled step behind the one that has now stalled. It then just waits its turn.
         let behind = |stalled: &mut Stalled| self.route.stage_of(&stalled.step) > Some(self.stage);
         self.branch.owed.extend(self.branch.stalled.extract_if(.., behind).map(|stalled| stalled.step));
-        let (mut settled, mut owed) = (self.branch.settled.clone(), Vec::new());
+        let mut settled = self.branch.settled.clone();
+        let mut owed = Vec::new();
         for (stage, steps) in self.route.stages().iter().enumerate() {
             for step in steps.iter().map(|step| &step.name).filter(|step| self.branch.stalled(step).is_none()) {
                 if stage > self.stage && !self.stopped && self.owes(step, stage) {

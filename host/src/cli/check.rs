@@ -14,7 +14,7 @@ use super::{
     output::{self, Json, count},
 };
 use crate::{
-    broker::nats::Settings,
+    adapters::nats::client::Settings,
     clock::Clock,
     reload::{BadToml, Library, ManifestFile, Why},
     sandbox::{Sandbox, default_guest_memory},

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail};
 use sandpost_core::{
     event::Event,
     manifest::Manifest,
-    route::{Delivery, Route},
+    route::{DeliveryMode, Route},
     text::one_line,
 };
 use serde::Serialize;
@@ -18,7 +18,7 @@ use super::{
     style::{BAD, DIM, GOOD, WARY},
 };
 use crate::{
-    broker::nats::Nats,
+    adapters::nats::{Nats, admin::ProvisionError, client::history, store::plugin_buses},
     clock::Clock,
     trial::compare::{Change, Compared, Version, compare},
 };
@@ -72,7 +72,7 @@ struct Comparing<'a> {
 impl Diff {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let clock = Clock::simulated();
-        let (sandbox, manifest, mut library) = project.library(&clock)?;
+        let (manifest, mut library) = project.library(&clock)?;
         let uses =
             |route: &Route| route.leaves().flat_map(Route::plugins).any(|(plugin, _)| plugin.name == self.plugin);
         let routes: Vec<_> =
@@ -88,8 +88,8 @@ impl Diff {
             routes.iter().flat_map(|index| manifest.subscriptions[*index].route.leaves()).flat_map(Route::plugins);
         Project::require(&library, needed.map(|(plugin, _)| &plugin.name))?;
         let nats = if self.file.is_none() { Some(project.connect().await?.0) } else { None };
-        let state = nats.as_ref().map(|nats| nats.plugin_buses()(&self.plugin).state);
-        let versions = [before, after].map(|snapshot| Version::new(&sandbox, snapshot, &clock, state.clone()));
+        let state = nats.as_ref().map(|nats| plugin_buses(&nats.client)(&self.plugin).state);
+        let versions = [before, after].map(|snapshot| Version::new(snapshot, &clock, state.clone()));
         let mut comparing =
             Comparing { command: &self, manifest: &manifest, versions, routes, totals: Totals::default() };
         match (&nats, &self.file) {
@@ -103,11 +103,17 @@ impl Diff {
 
 impl Comparing<'_> {
     async fn streams(&mut self, nats: &Nats) -> anyhow::Result<()> {
+        let api = &nats.client.api;
+        let inputs = nats.admin.inputs();
         let routes: Vec<_> = self.routes.iter().map(|index| (*index, &self.manifest.subscriptions[*index])).collect();
-        for (index, subscription) in routes.into_iter().filter(|(_, it)| it.delivery == Delivery::Durable) {
-            nats.refresh().await?;
-            for sequence in nats.latest_sequences(subscription, self.command.last).await? {
-                if let Some(event) = nats.stored_event(subscription, sequence).await? {
+        for (index, subscription) in routes.into_iter().filter(|(_, it)| it.delivery == DeliveryMode::Durable) {
+            nats.client.refresh().await?;
+            let Some(stream) = inputs.find_stream(subscription)? else { continue };
+            let sequences = history::latest_sequences(api, &stream, &subscription.route.subject, self.command.last);
+            for sequence in sequences.await.map_err(ProvisionError::from)? {
+                // The stream can be deleted while the events are compared.
+                let Some(stream) = inputs.find_stream(subscription)? else { continue };
+                if let Some(event) = history::event_at(api, &stream, sequence).await.map_err(ProvisionError::from)? {
                     self.take(&[index], &event).await?;
                 }
             }
@@ -122,13 +128,13 @@ impl Comparing<'_> {
                 .copied()
                 .find(|it| path.split('.').next() == Some(&self.manifest.subscriptions[*it].route.path))
         };
-        let entries = nats.failed_entries(|entry| top(&entry.route).is_some()).await?;
+        let entries = nats.dead_letters().list(|entry| top(&entry.route).is_some()).await?;
         let latest: Vec<_> = entries[entries.len().saturating_sub(self.command.last)..]
             .iter()
             .map(|entry| (entry, top(&entry.route)))
             .collect();
         for (entry, route) in latest {
-            if let Some(record) = nats.open_failed(entry).await? {
+            if let Some(record) = nats.dead_letters().open(entry).await? {
                 self.take(route.as_slice(), &record.job.event).await?;
             }
         }

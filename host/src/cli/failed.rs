@@ -19,11 +19,9 @@ use super::{
     output::{self, Json, Progress, count},
 };
 use crate::{
-    broker::{
-        Assurance, Broker,
-        nats::{FailedEntry, Nats},
-    },
+    adapters::nats::{Nats, store::DeadLetter},
     clock::Clock,
+    engine::commit::write_record,
 };
 
 /// Entries are read this many at a time, and each may be as large as the server allows.
@@ -100,19 +98,19 @@ pub struct Filter {
 }
 
 impl Filter {
-    async fn select(&self, nats: &Nats) -> anyhow::Result<Vec<FailedEntry>> {
+    async fn select(&self, nats: &Nats) -> anyhow::Result<Vec<DeadLetter>> {
         let (ids, now_ms): (BTreeSet<_>, _) = (self.ids.iter().chain(&self.id).collect(), Clock::system().now_ms());
-        let in_route = |entry: &FailedEntry, route: &str| {
+        let in_route = |entry: &DeadLetter, route: &str| {
             entry.route.strip_prefix(route).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
-        let wanted = |entry: &FailedEntry| {
+        let wanted = |entry: &DeadLetter| {
             let age = Duration::from_millis(now_ms.saturating_sub(entry.failed_at_ms));
             (ids.is_empty() || ids.contains(&entry.event_id) || ids.contains(&entry.id.to_string()))
                 && self.route.as_ref().is_none_or(|route| in_route(entry, route))
                 && self.older_than.is_none_or(|least| age >= least)
                 && self.newer_than.is_none_or(|most| age <= most)
         };
-        let entries = nats.failed_entries(wanted).await?;
+        let entries = nats.dead_letters().list(wanted).await?;
         let found: BTreeSet<_> = entries
             .iter()
             .filter(|_| !ids.is_empty())
@@ -145,8 +143,11 @@ impl Failed {
             Self::List { .. } => list(&entries, output.json)?,
             Self::Show { as_test, .. } => {
                 for entry in &entries {
-                    let record =
-                        nats.open_failed(entry).await.with_context(|| format!("cannot read entry {}", entry.id))?;
+                    let record = nats
+                        .dead_letters()
+                        .open(entry)
+                        .await
+                        .with_context(|| format!("cannot read entry {}", entry.id))?;
                     record.iter().try_for_each(|record| {
                         if as_test { show_as_test(entry, record) } else { show(entry, record, output.json) }
                     })?;
@@ -159,7 +160,7 @@ impl Failed {
     }
 }
 
-fn list(entries: &[FailedEntry], json: bool) -> std::io::Result<()> {
+fn list(entries: &[DeadLetter], json: bool) -> std::io::Result<()> {
     if json {
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         entries.iter().try_for_each(|entry| output::json_line(&mut out, entry))?;
@@ -168,7 +169,7 @@ fn list(entries: &[FailedEntry], json: bool) -> std::io::Result<()> {
     if entries.is_empty() {
         return writeln!(std::io::stdout(), "No failed events.");
     }
-    let row = |it: &FailedEntry| {
+    let row = |it: &DeadLetter| {
         let (id, attempts) = (it.id.to_string(), it.attempts.to_string());
         [&*id, &it.failed_at, &it.route, &it.plugin, &it.subject, &it.kind, &attempts, &cut(&it.error, 100)]
             .map(str::to_owned)
@@ -176,7 +177,7 @@ fn list(entries: &[FailedEntry], json: bool) -> std::io::Result<()> {
     output::table(["ID", "FAILED AT", "ROUTE", "PLUGIN", "SUBJECT", "KIND", "TRIES", "ERROR"], entries.iter().map(row))
 }
 
-fn show(entry: &FailedEntry, record: &Record, json: bool) -> anyhow::Result<()> {
+fn show(entry: &DeadLetter, record: &Record, json: bool) -> anyhow::Result<()> {
     let (mut out, event) = (std::io::stdout().lock(), Line::from(&record.job.event.to_post()));
     let failure = &record.failed.as_ref().context("the entry names no failure")?.failure;
     if json {
@@ -235,7 +236,7 @@ fn show(entry: &FailedEntry, record: &Record, json: bool) -> anyhow::Result<()> 
     Ok(writeln!(out)?)
 }
 
-fn show_as_test(entry: &FailedEntry, record: &Record) -> anyhow::Result<()> {
+fn show_as_test(entry: &DeadLetter, record: &Record) -> anyhow::Result<()> {
     let (name, mut message) = (format!("{} handles {}", entry.route, entry.event_id), record.job.event.to_post());
     // One that could not be delivered cannot be posted by a case either.
     message.headers.retain(|header| header.check_syntax().is_ok());
@@ -248,12 +249,14 @@ fn show_as_test(entry: &FailedEntry, record: &Record) -> anyhow::Result<()> {
     )?)
 }
 
-async fn retry(nats: &Nats, manifest: &Manifest, entries: &[FailedEntry], json: bool) -> anyhow::Result<Succeeded> {
-    nats.refresh().await?;
+async fn retry(nats: &Nats, manifest: &Manifest, entries: &[DeadLetter], json: bool) -> anyhow::Result<Succeeded> {
+    nats.client.refresh().await?;
     let (mut progress, mut sent, mut kept) = (Progress::new(entries.len()), 0, 0);
     for batch in entries.chunks(BATCH) {
         let mut sendable = Vec::new();
-        for (entry, opened) in batch.iter().zip(join_all(batch.iter().map(|entry| nats.open_failed(entry))).await) {
+        for (entry, opened) in
+            batch.iter().zip(join_all(batch.iter().map(|entry| nats.dead_letters().open(entry))).await)
+        {
             match opened
                 .map_err(anyhow::Error::from)
                 .and_then(|record| record.map(|record| revive(manifest, record)).transpose())
@@ -266,12 +269,11 @@ async fn retry(nats: &Nats, manifest: &Manifest, entries: &[FailedEntry], json: 
             }
         }
         // All are sent before any is waited for, in the order in which they failed. An entry goes only after its event is back.
-        let stored =
-            join_all(sendable.iter().map(|(_, (record, queue))| nats.store(record, *queue, Assurance::Confirmed)));
+        let stored = join_all(sendable.iter().map(|(_, (record, queue))| write_record(nats, record, *queue)));
         tokio::time::timeout(STORE_WITHIN, stored)
             .await
             .context("the server is not taking the events back; their entries stay")?;
-        try_join_all(sendable.iter().map(|(entry, _)| nats.remove_failed(entry))).await?;
+        try_join_all(sendable.iter().map(|(entry, _)| nats.dead_letters().remove(entry))).await?;
         sent += sendable.len();
         progress.show(sent + kept);
     }
@@ -295,7 +297,7 @@ fn revive(manifest: &Manifest, record: Record) -> anyhow::Result<(Record, Queue<
     Ok((job.into(), Queue::Retry { consumer: &route.consumer }))
 }
 
-async fn drop_all(nats: &Nats, entries: &[FailedEntry], yes: bool, json: bool) -> anyhow::Result<Succeeded> {
+async fn drop_all(nats: &Nats, entries: &[DeadLetter], yes: bool, json: bool) -> anyhow::Result<Succeeded> {
     if !entries.is_empty()
         && !output::confirm(&format!("Drop {} for good?", count(entries.len(), "failed event")), yes)?
     {
@@ -303,7 +305,7 @@ async fn drop_all(nats: &Nats, entries: &[FailedEntry], yes: bool, json: bool) -
     }
     let (mut progress, mut dropped) = (Progress::new(entries.len()), 0);
     for batch in entries.chunks(8 * BATCH) {
-        try_join_all(batch.iter().map(|entry| nats.remove_failed(entry))).await?;
+        try_join_all(batch.iter().map(|entry| nats.dead_letters().remove(entry))).await?;
         dropped += batch.len();
         progress.show(dropped);
     }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use sandpost_core::{event::Post, line::Line, output::check_size};
 
-use crate::broker::memory::MAX_PAYLOAD;
+use crate::adapters::memory::MAX_PAYLOAD;
 
 /// Room for the largest message, however it is escaped.
 const MAX_LINE_BYTES: usize = 8 * MAX_PAYLOAD;

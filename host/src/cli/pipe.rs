@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, StdoutLock, Write},
     rc::Rc,
     sync::Arc,
 };
@@ -11,9 +11,10 @@ use sandpost_core::{event::Post, line::Line, subject};
 
 use super::{Project, Succeeded, lines::Lines, output};
 use crate::{
-    broker::memory::{Buckets, Setting, Simulation},
+    adapters::memory::Buckets,
     clock::Clock,
     observe::{journal, repeats},
+    trial::{Setting, Simulation},
     web::PooledClient,
 };
 
@@ -27,56 +28,72 @@ pub struct Pipe {
     json: bool,
 }
 
+struct Printer {
+    out: RefCell<BufWriter<StdoutLock<'static>>>,
+    /// Whether no line was refused and no event has failed.
+    all_well: Cell<bool>,
+    written: RefCell<io::Result<()>>,
+}
+
+impl Printer {
+    fn print(&self, post: &Post) {
+        // Nothing but a dead letter can be published there.
+        if subject::is_ours(&post.subject) {
+            self.all_well.set(false);
+        }
+        if let Err(error) = output::json_line(&mut *self.out.borrow_mut(), &Line::from(post)) {
+            *self.written.borrow_mut() = Err(error);
+        }
+    }
+}
+
 impl Pipe {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let clock = Clock::simulated();
-        let (sandbox, manifest, mut library) = project.library(&clock)?;
+        let (manifest, mut library) = project.library(&clock)?;
         Project::require(&library, manifest.plugins.iter().map(|plugin| &plugin.name))?;
         let (snapshot, _) = library.snapshot(&manifest, false);
-        let (out, all_well, written) =
-            (RefCell::new(BufWriter::new(io::stdout().lock())), Cell::new(true), RefCell::new(Ok(())));
-        let print = |post: &Post| {
-            // Nothing but a failed entry can be posted there.
-            all_well.set(all_well.get() && !subject::is_ours(&post.subject));
-            if let Err(error) = output::json_line(&mut *out.borrow_mut(), &Line::from(post)) {
-                *written.borrow_mut() = Err(error);
-            }
-        };
+        let printer = Rc::new(Printer {
+            out: RefCell::new(BufWriter::new(io::stdout().lock())),
+            all_well: Cell::new(true),
+            written: RefCell::new(Ok(())),
+        });
+        let printing = printer.clone();
         let setting = Setting {
             clock,
             state: Arc::new(Buckets::default()),
             web: Arc::new(PooledClient::default()),
             replies: Vec::new(),
-            witnesses: vec![Rc::new(journal::Log)],
+            observers: vec![Rc::new(journal::Log)],
             stand_ins: Default::default(),
         };
-        let simulation = Simulation::new(&sandbox, snapshot, setting, print);
+        let simulation = Simulation::new(snapshot, setting, move |post| printing.print(post));
         let mut lines = Lines::new(io::stdin().lock());
         while let Some(line) = lines.next()? {
             match line {
                 Ok(message) => _ = simulation.publish(message).await,
                 Err(why) => {
                     eprintln!("line {}: {why}", lines.number);
-                    all_well.set(false);
+                    printer.all_well.set(false);
                 }
             }
-            written.replace(Ok(()))?;
+            printer.written.replace(Ok(()))?;
             if lines.would_block() {
-                out.borrow_mut().flush()?;
+                printer.out.borrow_mut().flush()?;
             }
         }
         let mut waits_left = self.max_waits.unwrap_or(10_000 + 100 * lines.number);
         while waits_left > 0 && simulation.advance(u64::MAX).await {
             waits_left -= 1;
-            written.replace(Ok(()))?;
+            printer.written.replace(Ok(()))?;
         }
-        out.borrow_mut().flush()?;
+        printer.out.borrow_mut().flush()?;
         repeats::summarise(true);
         if waits_left == 0 && simulation.is_waiting() {
             eprintln!(
                 "stopped with retries or delayed messages still waiting; raise --max-waits to follow them further"
             );
         }
-        Ok(Succeeded(all_well.get() && !simulation.has_unfinished_events()))
+        Ok(Succeeded(printer.all_well.get() && !simulation.has_unfinished_events()))
     }
 }

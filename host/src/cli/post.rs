@@ -14,7 +14,10 @@ use super::{
     message::Message,
     output::{self, Json},
 };
-use crate::broker::{Assurance, Broker, Refusal, nats::Nats};
+use crate::{
+    adapters::nats::{Nats, client::requests},
+    engine::commit::publish_once,
+};
 
 #[derive(clap::Args)]
 pub struct PostCommand {
@@ -33,10 +36,10 @@ pub struct PostCommand {
 impl PostCommand {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (post, nats) = (self.message.read()?, project.connect_anywhere().await?);
-        check_size(&post, nats.max_payload())?;
+        check_size(&post, nats.client.max_payload())?;
         // Without JetStream, or the right to list streams, it is posted unacknowledged.
-        let _ = nats.refresh().await;
-        match (self.request, nats.stream_for(&post.subject)) {
+        let _ = nats.client.refresh().await;
+        match (self.request, nats.client.stream_for(&post.subject)) {
             (false, stream) => publish(&nats, post, stream, self.output.json).await?,
             (true, Some(stream)) => bail!(
                 "stream `{stream}` captures `{}` and would answer in a handler's place; requests need a route with `delivery = \"core\"`",
@@ -44,8 +47,9 @@ impl PostCommand {
             ),
             (true, None) => {
                 let subject = post.subject.clone();
-                let reply =
-                    nats.request(post, self.timeout).await.with_context(|| format!("no reply on `{subject}`"))?;
+                let reply = requests::request(&nats.client, post, self.timeout)
+                    .await
+                    .with_context(|| format!("no reply on `{subject}`"))?;
                 return print_reply(&reply, self.output.json);
             }
         }
@@ -55,7 +59,7 @@ impl PostCommand {
 
 async fn publish(nats: &Nats, post: Post, stream: Option<String>, json: bool) -> anyhow::Result<()> {
     let subject = post.subject.clone();
-    if let Err(Refusal::Final(why)) = nats.confirming(&subject, nats.post(vec![post], Assurance::Once, None)).await? {
+    if let Err(why) = nats.client.connection.confirming(&subject, publish_once(nats, post)).await? {
         bail!(why);
     }
     match (json, &stream) {

@@ -11,7 +11,7 @@ use sandpost_core::{manifest::Manifest, names::Names};
 
 use super::dev::note::Note;
 use crate::{
-    broker::nats::{Nats, Settings},
+    adapters::nats::{Nats, client::Settings},
     clock::Clock,
     reload::{Library, ManifestFile},
     sandbox::{Sandbox, default_guest_memory},
@@ -80,12 +80,13 @@ impl Project {
     }
 
     /// Loads the manifest and its plugins, for a run with no server.
-    pub fn library(&self, clock: &Clock) -> anyhow::Result<(Arc<Sandbox>, Arc<Manifest>, Library)> {
-        let ((file, manifest), sandbox) = (self.open()?, Sandbox::new(default_guest_memory(), clock.clone())?);
-        let (mut library, manifest) =
-            (Library::new(sandbox.clone(), file.folder().join(&manifest.plugins_folder)), Arc::new(manifest));
+    pub fn library(&self, clock: &Clock) -> anyhow::Result<(Arc<Manifest>, Library)> {
+        let (file, manifest) = self.open()?;
+        let sandbox = Sandbox::new(default_guest_memory(), clock.clone())?;
+        let mut library = Library::new(sandbox, file.folder().join(&manifest.plugins_folder));
+        let manifest = Arc::new(manifest);
         library.snapshot(&manifest, false);
-        Ok((sandbox, manifest, library))
+        Ok((manifest, library))
     }
 
     /// Fails unless these plugins have loaded: with no server, nothing can wait for them to arrive.

@@ -8,6 +8,7 @@ use super::{
     Project, Succeeded,
     output::{self, Json, count},
 };
+use crate::adapters::nats::admin;
 
 #[derive(clap::Args)]
 pub struct Provision {
@@ -18,8 +19,8 @@ pub struct Provision {
 impl Provision {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (nats, manifest) = project.connect_to_manage().await?;
-        let mut waiting = nats.provide_all(&manifest, |_| true, || {}).await?;
-        waiting.extend(nats.finish_moves(&manifest).await?);
+        let mut waiting = admin::provision(&nats.admin, &manifest, |_| true, || {}).await?;
+        waiting.extend(nats.admin.migration().finish_all(&manifest).await?);
         let (mut out, routes) = (std::io::stdout(), manifest.subscriptions.len());
         if self.output.json {
             let waiting: Vec<_> = waiting.iter().map(|(what, why)| json!({ "what": what, "why": why })).collect();

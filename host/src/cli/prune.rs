@@ -8,7 +8,7 @@ use super::{
     Project, Succeeded,
     output::{self, Json, count},
 };
-use crate::broker::nats::{Nats, Unused};
+use crate::adapters::nats::{Nats, admin::Unused};
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -22,7 +22,7 @@ pub struct Prune {
 impl Prune {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let (nats, manifest) = project.connect_to_manage().await?;
-        let unused = nats.unused(&manifest).await?;
+        let unused = nats.admin.pruner().find_unused(&manifest).await?;
         self.show(&unused)?;
         let going: Vec<_> = unused.iter().filter(|unused| reason_to_keep(unused).is_none()).collect();
         let (consumers, owed) = (count(going.len(), "consumer"), going.iter().map(|unused| unused.owed as usize).sum());
@@ -32,15 +32,16 @@ impl Prune {
             return Ok(Succeeded(false));
         }
         // Someone may have taken minutes to answer, and a host may have started meanwhile.
-        let now = if self.yes || going.is_empty() { None } else { Some(nats.unused(&manifest).await?) };
+        let now =
+            if self.yes || going.is_empty() { None } else { Some(nats.admin.pruner().find_unused(&manifest).await?) };
         let now = now.as_deref().unwrap_or(&unused);
         let was_shown =
             |it: &&Unused| going.iter().any(|shown| (&shown.stream, &shown.consumer) == (&it.stream, &it.consumer));
         let going: Vec<_> = now.iter().filter(|it| reason_to_keep(it).is_none()).filter(was_shown).collect();
         for unused in &going {
-            nats.remove_unused(unused).await?;
+            nats.admin.pruner().remove(unused).await?;
         }
-        nats.release_unused_subjects(&manifest, now).await?;
+        nats.admin.pruner().release_unused_subjects(&manifest, now).await?;
         let consumers = count(going.len(), "consumer");
         if !self.output.json {
             writeln!(
@@ -54,18 +55,18 @@ impl Prune {
 
     /// Until their streams are made, nothing stores those subjects, so a host never does this by itself.
     async fn give_subjects_back(&self, nats: &Nats, manifest: &Manifest) -> anyhow::Result<Succeeded> {
-        let leaving = nats.routes_leaving_own_stream(manifest);
+        let leaving = nats.admin.pruner().routes_moved_to_other_streams(manifest);
         if leaving.is_empty() {
             return Ok(Succeeded(true));
         }
         let subjects: Vec<_> = leaving.iter().map(|route| route.route.subject.as_str()).collect();
-        let own = nats.names.events_stream();
+        let own = nats.client.names.events_stream();
         let listed = subjects.join("`, `");
         let question = format!("Have `{own}` give back `{listed}`, so that another stream can be made for it?");
         if !output::confirm(&question, self.yes)? {
             return Ok(Succeeded(false));
         }
-        nats.release_subjects_of(manifest, &leaving).await?;
+        nats.admin.pruner().release_subjects_of(manifest, &leaving).await?;
         if self.output.json {
             output::json_line(std::io::stdout(), &serde_json::json!({ "stream": own, "gave_back": subjects }))?;
         } else {

@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Project, Succeeded};
 use crate::{
-    broker::nats::Settings,
+    adapters::nats::client::Settings,
     clock::Clock,
+    control::{self, Files, Options},
+    observe::observer::Observer,
     observe::{journal, trace::Tracer},
-    pipeline::Witness,
     reload::ManifestFile,
     sandbox::{self, Sandbox},
-    serve::{self, Files, Options},
 };
 
 #[derive(clap::Args)]
@@ -49,10 +49,11 @@ impl Run {
         file: ManifestFile,
         manifest: Manifest,
         settings: Settings,
-        witness: Rc<dyn Witness>,
+        observer: Rc<dyn Observer>,
         signals: &[SignalKind],
     ) -> anyhow::Result<Succeeded> {
-        let (stop, name) = (CancellationToken::new(), manifest.names.0.clone());
+        let stop = CancellationToken::new();
+        let name = manifest.names.0.clone();
         let second_signal = on_signals(signals, stop.clone())?;
         tracing::info!(%name, server = %settings.describe(), "starting Sandpost {}", env!("CARGO_PKG_VERSION"));
         let admin = match &self.admin {
@@ -64,9 +65,9 @@ impl Run {
         let sandbox =
             Sandbox::new(self.guest_memory.map_or_else(sandbox::default_guest_memory, |size| size.0), Clock::system())?;
         let tracer = tokio::task::spawn_blocking(move || Tracer::from_environment(&name)).await??;
-        let options = Options { stop, grace: self.grace, admin, tracer: tracer.clone(), witness };
+        let options = Options { stop, grace: self.grace, admin, tracer: tracer.clone(), observer };
         tokio::select! {
-            served = serve::run(Files { file, manifest, settings, sandbox }, options) => served?,
+            served = control::run(Files { file, manifest, settings, sandbox }, options) => served?,
             () = second_signal => anyhow::bail!("stopped at once by a second signal; unfinished events will be delivered again"),
         }
         tokio::task::spawn_blocking(move || tracer.finish()).await?;

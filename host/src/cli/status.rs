@@ -15,7 +15,7 @@ use super::{
     output::{self, Json},
 };
 use crate::{
-    broker::nats::Nats,
+    adapters::nats::{Nats, client::requests},
     observe::service::{self, Stats},
 };
 
@@ -56,10 +56,10 @@ impl Status {
         let (nats, manifest) = project.connect().await?;
         let name = &manifest.names.0;
         if !self.watch {
-            return self.show(name, &survey(&nats).await?);
+            return self.show(name, &gather_hosts(&nats).await?);
         }
         loop {
-            let hosts = survey(&nats).await;
+            let hosts = gather_hosts(&nats).await;
             if !self.output.json && std::io::stdout().is_terminal() {
                 write!(std::io::stdout(), "\x1b[2J\x1b[H")?;
             }
@@ -83,9 +83,9 @@ impl Status {
     }
 }
 
-async fn survey(nats: &Nats) -> anyhow::Result<Vec<Host>> {
-    anyhow::ensure!(nats.is_connected(), "cannot ask the hosts: no connection to the server");
-    let answers = nats.ask_hosts("STATS").await.context("cannot ask the hosts")?;
+async fn gather_hosts(nats: &Nats) -> anyhow::Result<Vec<Host>> {
+    anyhow::ensure!(nats.client.is_connected(), "cannot ask the hosts: no connection to the server");
+    let answers = requests::ask_hosts(&nats.client, "STATS").await.context("cannot ask the hosts")?;
     // Another service may share the name.
     Ok(compare(answers.iter().filter_map(|answer| Host::from_stats(serde_json::from_slice(answer).ok()?)).collect()))
 }

@@ -38,8 +38,8 @@ impl Test {
     pub async fn run(self, project: &Project) -> anyhow::Result<Succeeded> {
         let cases = self.cases(project)?;
         let clock = Clock::simulated();
-        let (sandbox, manifest, library) = project.library(&clock)?;
-        let mut runner = Runner { sandbox, clock, manifest, library };
+        let (manifest, library) = project.library(&clock)?;
+        let mut runner = Runner { clock, manifest, library };
         let mut out = anstream::stdout().lock();
         let mut failed = 0;
         for (file, case) in &cases {

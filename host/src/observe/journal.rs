@@ -9,11 +9,12 @@ use sandpost_core::{
     text::{cut, one_line, quoted},
 };
 
-use super::{repeats, report::RecentFailure};
-use crate::{
-    clock::Clock,
-    pipeline::{Moment, Witness},
+use super::{
+    observer::{Observer, Occurrence},
+    repeats,
+    report::RecentFailure,
 };
+use crate::clock::Clock;
 
 /// The latest few of something, newest first.
 pub struct Recent<T>(RefCell<VecDeque<T>>);
@@ -39,39 +40,45 @@ impl<T: Clone> Recent<T> {
 }
 
 /// Keeps the latest failures, for the console.
-impl Witness for Recent<RecentFailure> {
-    fn see(&self, event: &Event, moment: Moment<'_>) {
-        if let Moment::Failed(Failed { route, failure, .. }) = moment {
-            let (route, plugin, event_id) = (route.clone(), failure.plugin.clone(), event.id.clone());
-            let (at_ms, reason) = (Clock::system().now_ms(), cut(&failure.reason, 300).into_owned());
-            self.add(RecentFailure { at_ms, route, plugin, event_id, kind: failure.kind, reason });
+impl Observer for Recent<RecentFailure> {
+    fn observe(&self, event: &Event, occurrence: Occurrence<'_>) {
+        if let Occurrence::Failed(Failed { route, failure, .. }) = occurrence {
+            self.add(RecentFailure {
+                at_ms: Clock::system().now_ms(),
+                route: route.clone(),
+                plugin: failure.plugin.clone(),
+                event_id: event.id.clone(),
+                kind: failure.kind,
+                reason: cut(&failure.reason, 300).into_owned(),
+            });
         }
     }
 }
 
 pub struct Log;
 
-impl Witness for Log {
-    fn see(&self, event: &Event, moment: Moment<'_>) {
-        let (subject, event) = (&event.subject, &event.id);
+impl Observer for Log {
+    fn observe(&self, event: &Event, occurrence: Occurrence<'_>) {
+        let subject = &event.subject;
+        let event = &event.id;
         let may_log = |what: &str, route: &str, kind| {
             repeats::allow(&format!("{what} on route `{route}` ({kind})"), repeats::EVENTS)
         };
-        match moment {
-            Moment::Called { route, plugin, function, attempt, cost } => {
+        match occurrence {
+            Occurrence::Called { route, plugin, function, attempt, cost } => {
                 tracing::debug!(%route, %plugin, %event, attempt, time = ?cost.elapsed, fuel = cost.fuel, "called `{function}`");
             }
-            Moment::Unmatched { route, is_first: true } => {
+            Occurrence::Unmatched { route, is_first: true } => {
                 tracing::info!(%route, "an event on {} matched no route; such events are acknowledged and counted", quoted(subject));
             }
             // A handler that says "not now" has not gone wrong.
-            Moment::Retrying { failure: Failure { kind: Kind::Failed, retry: Retry::AfterMs(_), .. }, .. } => {}
-            Moment::Retrying { route, failure: Failure { kind, plugin, reason, .. }, wait_ms }
+            Occurrence::Retrying { failure: Failure { kind: Kind::Failed, retry: Retry::AfterMs(_), .. }, .. } => {}
+            Occurrence::Retrying { route, failure: Failure { kind, plugin, reason, .. }, wait_ms }
                 if may_log("retries", route, kind) =>
             {
                 tracing::warn!(%route, %plugin, %event, %kind, wait_ms, "will retry: {}", one_line(reason));
             }
-            Moment::Failed(Failed { route, attempts, failure: Failure { kind, plugin, reason, .. }, .. })
+            Occurrence::Failed(Failed { route, attempts, failure: Failure { kind, plugin, reason, .. }, .. })
                 if may_log("failures", route, kind) =>
             {
                 tracing::error!(%route, %plugin, %event, %kind, attempts, "event failed: {}", one_line(reason));

@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use sandpost_core::route::Delivery;
+use sandpost_core::route::DeliveryMode;
 
 use super::{log_queue, report::Report, stats::Distribution};
 
@@ -141,7 +141,7 @@ impl Report {
             "1 if the route is serving, standing by or paused",
             all().map(|(labels, it)| (labels, matches!(it.status, "serving" | "standby" | "paused").into())),
         )?;
-        let core = tops().filter(|(_, top)| top.delivery == Delivery::Core);
+        let core = tops().filter(|(_, top)| top.delivery == DeliveryMode::Core);
         page.counter(
             "dropped_connections",
             "How often a core route's connection was dropped, with the events that were on their way",

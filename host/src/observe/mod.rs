@@ -6,6 +6,7 @@ pub mod journal;
 pub mod log_queue;
 pub mod logs;
 mod metrics;
+pub mod observer;
 mod otlp;
 pub mod panics;
 pub mod repeats;

@@ -110,7 +110,10 @@ mod tests {
 
     #[test]
     fn a_panic_in_a_task_ends_the_process() {
-        assert_fatal(in_child(async { _ = crate::own_task(async { panic!("a route\nbroke") }).await }), "broke");
+        assert_fatal(
+            in_child(async { _ = crate::task::spawn_owned(async { panic!("a route\nbroke") }).await }),
+            "broke",
+        );
     }
 
     #[test]
@@ -130,7 +133,7 @@ mod tests {
             let compile = || rayon::join(|| (), || panic!("a compiler broke"));
             assert!(contain(compile).unwrap_err().to_string().ends_with("a compiler broke"));
             // The task runs on this thread while the contained future waits for it.
-            _ = contain_polls(pin!(crate::own_task(async { panic!("a bystander broke") }))).await;
+            _ = contain_polls(pin!(crate::task::spawn_owned(async { panic!("a bystander broke") }))).await;
         };
         assert_fatal(in_child(scene), "a bystander broke");
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use sandpost_core::{outcome::Kind, route::Delivery};
+use sandpost_core::{outcome::Kind, route::DeliveryMode};
 use serde::Serialize;
 
 use super::stats::Distribution;
@@ -54,17 +54,9 @@ pub struct RouteReport {
     pub top: Option<SubscriptionReport>,
 }
 
-impl RouteReport {
-    /// Why it is not serving, if it is not.
-    pub fn explain(&self) -> Option<String> {
-        let why = self.why.as_deref().or((self.status == "starting").then_some("starting"))?;
-        Some(format!("route {}: {why}", self.path))
-    }
-}
-
 #[derive(Clone, Debug, Serialize)]
 pub struct SubscriptionReport {
-    pub delivery: Delivery,
+    pub delivery: DeliveryMode,
     pub consumer: String,
     pub received: u64,
     pub handled: u64,
@@ -121,7 +113,10 @@ impl Report {
     /// Why the host is not ready, followed by its paused routes, which do not make it unready.
     pub fn notices(&self) -> impl Iterator<Item = String> {
         let paused = self.routes.iter().filter(|route| route.status == "paused" && route.top.is_some());
-        self.hindrances.iter().cloned().chain(paused.filter_map(RouteReport::explain))
+        self.hindrances
+            .iter()
+            .cloned()
+            .chain(paused.filter_map(|route| Some(explain(&route.path, route.why.as_ref()?))))
     }
 
     /// A top-level route and those nested in it, for each top-level route.
@@ -130,4 +125,9 @@ impl Report {
             .chunk_by(|_, next| next.top.is_none())
             .filter_map(|tree| Some((&tree[0], tree[0].top.as_ref()?, tree)))
     }
+}
+
+/// A line that says why a route is not serving.
+pub fn explain(route: &str, why: &str) -> String {
+    format!("route {route}: {why}")
 }

@@ -1,29 +1,24 @@
 //! What the host counts. Counters belong to a route's path or a plugin's name, so they run on across reloads.
 
 use std::{
+    cell::{Cell, RefCell},
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use sandpost_core::outcome::Kind;
 use serde::Serialize;
 
-/// Only the thread that serves events counts, so adding needs no locked instruction.
 #[derive(Default)]
-pub struct Counter(AtomicU64);
+pub struct Counter(Cell<u64>);
 
 impl Counter {
     pub fn add(&self, amount: u64) {
-        self.0.store(self.get().wrapping_add(amount), Relaxed);
+        self.0.set(self.get().wrapping_add(amount));
     }
 
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.0.get()
     }
 }
 
@@ -65,7 +60,7 @@ impl Histogram {
 pub struct RouteStats {
     /// Top-level only: events taken from the bus, not counting retries.
     pub received: Counter,
-    /// Top-level only: events that went through the pipeline, whatever came of them.
+    /// Top-level only: events that went through the engine, whatever came of them.
     pub handled: Counter,
     /// Top-level only: events that a core route shed.
     pub dropped: Counter,
@@ -74,40 +69,19 @@ pub struct RouteStats {
     pub unmatched: Counter,
     pub succeeded: Counter,
     pub retried: Counter,
-    pub failed: Mutex<BTreeMap<Kind, u64>>,
+    pub failed: RefCell<BTreeMap<Kind, u64>>,
     pub posted: Counter,
     pub calls: Histogram,
     /// Top-level and durable only: from an event being stored to its first outcome.
     pub ages: Histogram,
     /// Top-level and ordered only: the keys in backoff.
-    pub keys_waiting: AtomicU64,
+    pub keys_waiting: Cell<u64>,
 }
 
 #[derive(Default)]
 pub struct PluginStats {
     pub calls: Counter,
     pub fuel: Counter,
-    /// The bytes that its instances hold now.
-    pub memory: AtomicU64,
-}
-
-pub struct ByName<T>(Mutex<BTreeMap<String, Arc<T>>>);
-
-impl<T> Default for ByName<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T: Default> ByName<T> {
-    pub fn get(&self, name: &str) -> Arc<T> {
-        self.0.lock().entry(name.to_owned()).or_default().clone()
-    }
-
-    /// Forgets the names that no snapshot uses any more.
-    pub fn tidy(&self) {
-        self.0.lock().retain(|_, stats| Arc::strong_count(stats) > 1);
-    }
 }
 
 #[cfg(test)]
@@ -116,7 +90,8 @@ mod tests {
 
     #[test]
     fn a_duration_falls_in_the_first_bucket_that_holds_it() {
-        let (bounds, mut rng) = (Histogram::bounds_s(), fastrand::Rng::with_seed(5));
+        let bounds = Histogram::bounds_s();
+        let mut rng = fastrand::Rng::with_seed(5);
         for ns in (0..2_000).map(|_| rng.u64(..) >> rng.u32(24..64)).chain([0, 4_000, 4_001, 16_000]) {
             let histogram = Histogram::default();
             histogram.observe(Duration::from_nanos(ns));

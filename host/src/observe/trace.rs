@@ -21,6 +21,7 @@ use super::otlp::{self, OtlpError};
 pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
 
 /// It ends when it is dropped.
+#[derive(Default)]
 pub struct Span {
     /// What the step's outputs and outgoing calls carry.
     pub headers: Vec<Header>,

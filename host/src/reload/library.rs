@@ -4,19 +4,17 @@ use std::{
     collections::{BTreeSet, HashMap},
     fmt, io,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use sandpost_core::{
     manifest::{Manifest, PluginSpec},
     route::{Role, Route},
-    text::one_line,
 };
 
-use super::{RouteState, Snapshot, watched::Watched};
+use super::{News, Snapshot, Why, watched::Watched};
 use crate::{
     clock::Clock,
-    observe::stats::{ByName, PluginStats, RouteStats},
     sandbox::{LoadError, MAX_MODULE_BYTES, Module, Plugin, Sandbox},
 };
 
@@ -24,12 +22,10 @@ pub struct Library {
     sandbox: Arc<Sandbox>,
     pub folder: PathBuf,
     files: HashMap<String, File>,
-    shelved: HashMap<String, Shelved>,
+    installed: HashMap<String, Installed>,
     latest: Option<Arc<Snapshot>>,
     /// Whether a file has changed since `latest` was made.
     changed: bool,
-    route_stats: ByName<RouteStats>,
-    plugin_stats: ByName<PluginStats>,
 }
 
 struct File {
@@ -41,59 +37,29 @@ struct File {
 
 /// What stands under one plugin's name.
 #[derive(Default)]
-struct Shelved {
+struct Installed {
     serving: Option<Arc<Plugin>>,
     /// Why the file's present edition is not what serves.
     trouble: Option<(u64, Why)>,
-}
-
-/// Why a plugin's file cannot serve.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Why {
-    Missing(PathBuf),
-    Broken(PathBuf, String),
-    WrongRole(Role),
-}
-
-impl fmt::Display for Why {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Missing(path) => write!(f, "{} is missing", path.display()),
-            Self::Broken(path, cause) => write!(f, "{}: {}", path.display(), one_line(cause)),
-            Self::WrongRole(Role::Handler) => {
-                f.write_str("it exports an interceptor, but the manifest uses it as a handler")
-            }
-            Self::WrongRole(Role::Interceptor) => {
-                f.write_str("it exports a handler, but the manifest uses it as an interceptor")
-            }
-        }
-    }
-}
-
-/// A change in what serves, to be told once it has taken effect.
-#[derive(Debug)]
-pub enum News {
-    Loaded { plugin: String, hash: String },
-    Refused { plugin: String, why: Why, old_serves: bool },
-    Removed { plugin: String },
-    ManifestLoaded,
-    ManifestRefused(String),
+    /// The bytes that the instances of all its versions hold.
+    memory: Arc<AtomicU64>,
 }
 
 impl Library {
     pub fn new(sandbox: Arc<Sandbox>, folder: PathBuf) -> Self {
-        let (files, shelved, latest, changed, route_stats, plugin_stats) = Default::default();
-        Self { sandbox, folder, files, shelved, latest, changed, route_stats, plugin_stats }
+        Self { sandbox, folder, files: HashMap::new(), installed: HashMap::new(), latest: None, changed: false }
     }
 
     /// Why a plugin's file is not what serves under its name, if it is not.
     pub fn trouble(&self, plugin: &str) -> Option<&Why> {
-        self.shelved.get(plugin)?.trouble.as_ref().map(|(_, why)| why)
+        self.installed.get(plugin)?.trouble.as_ref().map(|(_, why)| why)
     }
 
     /// Compiles what `manifest` will need, ahead of its snapshot.
     pub fn prepare(&mut self, manifest: &Manifest) {
-        manifest.plugins.iter().for_each(|spec| self.look_at(&spec.file, false));
+        for spec in &manifest.plugins {
+            self.look_at(&spec.file, false);
+        }
     }
 
     /// Looks at the files, which blocks while any is compiled. Returns the same snapshot if nothing has changed.
@@ -101,28 +67,27 @@ impl Library {
         let same_manifest = self.latest.clone().filter(|latest| Arc::ptr_eq(&latest.manifest, manifest));
         let wanted: BTreeSet<_> = manifest.plugins.iter().map(|spec| &spec.file).collect();
         self.files.retain(|name, _| wanted.contains(name));
-        wanted.into_iter().for_each(|name| self.look_at(name, thorough));
+        for name in wanted {
+            self.look_at(name, thorough);
+        }
         if let (Some(latest), false) = (&same_manifest, std::mem::take(&mut self.changed)) {
             return (latest.clone(), Vec::new());
         }
-        let (mut before, mut news) = (std::mem::take(&mut self.shelved), Vec::new());
+        let mut before = std::mem::take(&mut self.installed);
+        let mut news = Vec::new();
         for (spec, roles) in manifest.plugins.iter().zip(&roles_of(manifest)) {
-            let shelved = self.shelve(manifest, spec, roles, before.remove(&spec.name).unwrap_or_default(), &mut news);
-            self.shelved.insert(spec.name.clone(), shelved);
+            let installed =
+                self.install(manifest, spec, roles, before.remove(&spec.name).unwrap_or_default(), &mut news);
+            self.installed.insert(spec.name.clone(), installed);
         }
         let snapshot = Arc::new(Snapshot {
             manifest: manifest.clone(),
             manifest_since_ms: same_manifest
                 .map_or_else(|| Clock::system().now_ms(), |latest| latest.manifest_since_ms),
-            plugins: manifest.plugins.iter().map(|spec| self.shelved[&spec.name].serving.clone()).collect(),
-            routes: manifest
-                .routes()
-                .map(|route| RouteState { stats: self.route_stats.get(&route.path), lacks: self.lacks(route) })
-                .collect(),
+            plugins: manifest.plugins.iter().map(|spec| self.installed[&spec.name].serving.clone()).collect(),
+            lacks: manifest.routes().map(|route| self.lacks(route)).collect(),
         });
         self.latest = Some(snapshot.clone());
-        self.route_stats.tidy();
-        self.plugin_stats.tidy();
         (snapshot, news)
     }
 
@@ -142,23 +107,24 @@ impl Library {
         let mut plugins = Vec::new();
         for (spec, roles) in manifest.plugins.iter().zip(roles_of(manifest)) {
             let Some(path) = replaced.get(&spec.name) else {
-                let serving = self.shelved.get(&spec.name).and_then(|shelved| shelved.serving.as_ref());
-                plugins.push(serving.and_then(|plugin| self.configure(manifest, spec, &roles, &plugin.module).ok()));
+                let serving = self.installed.get(&spec.name).and_then(|installed| installed.serving.as_ref());
+                let configure =
+                    |plugin: &Arc<Plugin>| self.configure(manifest, spec, &roles, &plugin.module, Arc::default());
+                plugins.push(serving.and_then(|plugin| configure(plugin).ok()));
                 continue;
             };
             let file = std::path::absolute(path).map_err(|error| error.to_string())?.to_string_lossy().into_owned();
             if !self.files.contains_key(&file) {
                 self.look_at(&file, false);
             }
-            let configured =
-                self.files[&file].module.clone().and_then(|module| self.configure(manifest, spec, &roles, &module));
+            let configured = self.files[&file]
+                .module
+                .clone()
+                .and_then(|module| self.configure(manifest, spec, &roles, &module, Arc::default()));
             plugins.push(Some(configured.map_err(|why| format!("cannot replace plugin `{}`: {why}", spec.name))?));
         }
-        let routes = manifest
-            .routes()
-            .map(|route| RouteState { stats: self.route_stats.get(&route.path), lacks: None })
-            .collect();
-        Ok(Arc::new(Snapshot { manifest: manifest.clone(), manifest_since_ms: 0, plugins, routes }))
+        let lacks = manifest.routes().map(|_| None).collect();
+        Ok(Arc::new(Snapshot { manifest: manifest.clone(), manifest_since_ms: 0, plugins, lacks }))
     }
 
     fn configure(
@@ -167,12 +133,12 @@ impl Library {
         spec: &PluginSpec,
         roles: &BTreeSet<Role>,
         module: &Arc<Module>,
+        memory: Arc<AtomicU64>,
     ) -> Result<Arc<Plugin>, Why> {
         if let Some(role) = roles.iter().find(|role| !module.roles.contains(role)) {
             return Err(Why::WrongRole(*role));
         }
-        let plugin =
-            Plugin::new(&self.sandbox, module.clone(), spec, &manifest.secrets, self.plugin_stats.get(&spec.name));
+        let plugin = Plugin::new(&self.sandbox, module.clone(), spec, &manifest.secrets, memory);
         plugin.map_err(|error| Why::Broken(self.folder.join(&spec.file), error.to_string()))
     }
 
@@ -201,21 +167,27 @@ impl Library {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Why::Missing(path.clone())),
             Err(error) => Err(broken(&error)),
         };
-        self.files.entry(name.to_owned()).and_modify(|file| (file.edition, file.module) = (file.edition + 1, module));
+        if let Some(file) = self.files.get_mut(name) {
+            file.edition += 1;
+            file.module = module;
+        }
         self.changed = true;
     }
 
-    fn shelve(
+    fn install(
         &self,
         manifest: &Manifest,
         spec: &PluginSpec,
         roles: &BTreeSet<Role>,
-        before: Shelved,
+        before: Installed,
         news: &mut Vec<News>,
-    ) -> Shelved {
-        let (file, old, plugin) = (&self.files[&spec.file], before.serving, || spec.name.clone());
+    ) -> Installed {
+        let file = &self.files[&spec.file];
+        let old = before.serving;
+        let memory = before.memory;
+        let plugin = || spec.name.clone();
         let configure = |module: &Arc<Module>| {
-            let new = self.configure(manifest, spec, roles, module)?;
+            let new = self.configure(manifest, spec, roles, module, memory.clone())?;
             // One that is the same keeps its warm instances.
             Ok(old
                 .clone()
@@ -231,7 +203,7 @@ impl Library {
                 if before.trouble.is_some() || old.is_none_or(|old| old.module.hash != serving.module.hash) {
                     news.push(News::Loaded { plugin: plugin(), hash: serving.module.short_hash().to_owned() });
                 }
-                return Shelved { serving: Some(serving), trouble: None };
+                return Installed { serving: Some(serving), trouble: None, memory };
             }
             Err(why) => why,
         };
@@ -249,11 +221,12 @@ impl Library {
             }
             _ => {}
         }
-        Shelved { serving, trouble }
+        Installed { serving, trouble, memory }
     }
 
     fn lacks(&self, route: &Route) -> Option<String> {
-        let absent = |name: &str| self.shelved.get(name).filter(|shelved| shelved.serving.is_none())?.trouble.as_ref();
+        let absent =
+            |name: &str| self.installed.get(name).filter(|installed| installed.serving.is_none())?.trouble.as_ref();
         let (name, (_, why)) = route
             .plugins()
             .filter(|_| route.children().is_empty())
@@ -268,21 +241,8 @@ impl Library {
 /// The roles that each plugin is used in.
 fn roles_of(manifest: &Manifest) -> Vec<BTreeSet<Role>> {
     let mut roles = vec![BTreeSet::new(); manifest.plugins.len()];
-    manifest.leaves().flat_map(Route::plugins).for_each(|(plugin, role)| _ = roles[plugin.index].insert(role));
-    roles
-}
-
-impl News {
-    pub fn log(&self) {
-        match self {
-            Self::ManifestLoaded => tracing::info!("loaded manifest"),
-            Self::ManifestRefused(why) => tracing::error!("refused manifest, and the old one serves on: {why}"),
-            Self::Loaded { plugin, hash } => tracing::info!(%plugin, %hash, "loaded plugin"),
-            Self::Removed { plugin } => tracing::warn!(%plugin, "removed plugin; its routes pause until it is back"),
-            Self::Refused { plugin, why, old_serves: true } => {
-                tracing::error!(%plugin, "refused plugin, and the old version serves on: {why}")
-            }
-            Self::Refused { plugin, why, .. } => tracing::error!(%plugin, "refused plugin: {why}"),
-        }
+    for (plugin, role) in manifest.leaves().flat_map(Route::plugins) {
+        roles[plugin.index].insert(role);
     }
+    roles
 }

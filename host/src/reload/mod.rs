@@ -4,6 +4,7 @@
 
 mod library;
 mod manifest_file;
+mod news;
 mod text_file;
 mod watch;
 mod watched;
@@ -13,12 +14,13 @@ use std::sync::Arc;
 use sandpost_core::manifest::Manifest;
 
 pub use self::{
-    library::{Library, News, Why},
+    library::Library,
     manifest_file::{ManifestFile, Process},
+    news::{News, Why},
     text_file::{BadToml, read_text},
     watch::{Hint, Watcher},
 };
-use crate::{observe::stats::RouteStats, sandbox::Plugin};
+use crate::sandbox::Plugin;
 
 /// A manifest and its plugins at one moment. An event finishes on the snapshot that it began with.
 pub struct Snapshot {
@@ -27,12 +29,6 @@ pub struct Snapshot {
     pub manifest_since_ms: u64,
     /// By the index of a `PluginRef`. None while it is missing or has never loaded.
     pub plugins: Vec<Option<Arc<Plugin>>>,
-    /// By the index of a `Route`.
-    pub routes: Vec<RouteState>,
-}
-
-pub struct RouteState {
-    pub stats: Arc<RouteStats>,
-    /// Why the route cannot run, if it cannot.
-    pub lacks: Option<String>,
+    /// By the index of a `Route`: why it cannot run, if it cannot.
+    pub lacks: Vec<Option<String>>,
 }

@@ -158,7 +158,7 @@ impl Share {
         let _waiting = Waiting::new(&budget);
         let without_slots = self.owner.upgrade().filter(|_| self.bytes == 0);
         let mut overdraft = pin!(async {
-            let route = call.caller.gate.overdraft().await;
+            let route = call.context.scheduler.overdraft(&call.entry).await;
             let slots = OptionFuture::from(without_slots.as_ref().map(|it| it.overdraft_slots.acquire(it.slots))).await;
             Overdraft { bytes, _route: route, _slots: slots }
         });

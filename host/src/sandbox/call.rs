@@ -12,10 +12,14 @@ use std::{
 };
 
 use compact_str::CompactString;
-use sandpost_core::{event::Event, header::Header, outcome::Outcome};
+use sandpost_core::{
+    event::Event,
+    header::{self, Header},
+    outcome::Outcome,
+};
 use tokio::time::Sleep;
 
-use super::Caller;
+use super::RouteContext;
 
 /// The function to call.
 pub enum Entry {
@@ -25,6 +29,11 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// Whether the call carries a handler's outputs, which cannot be published until it ends.
+    pub fn is_leave(&self) -> bool {
+        matches!(self, Self::Leave(_))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Handle => "handle",
@@ -35,7 +44,7 @@ impl Entry {
 }
 
 pub struct Call {
-    pub caller: Arc<Caller>,
+    pub context: Arc<RouteContext>,
     pub route: CompactString,
     pub entry: Entry,
     pub event: Arc<Event>,
@@ -51,11 +60,12 @@ pub enum Verdict {
     Ended(Outcome),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cost {
-    pub fuel: u64,
-    /// From being asked for to being answered.
-    pub elapsed: Duration,
+impl Verdict {
+    /// The bytes of the messages that the call returned.
+    pub fn returned_bytes(&self) -> usize {
+        let Self::Ended(Ok(messages)) = self else { return 0 };
+        messages.iter().map(|message| message.payload.len() + header::wire_size(&message.headers)).sum()
+    }
 }
 
 /// Times a call, leaving out what it spends waiting for a core or for memory: a busy host is not the plugin's fault.

@@ -12,7 +12,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use super::{
     Call, Module,
     budget::Share,
-    console::{Channel, Stdio, Stream},
+    guest_log::{Channel, Stdio, Stream},
     http::Outgoing,
     http_handles::{HttpHandles, TooMuchHeld},
     plugin::Profile,
@@ -125,14 +125,14 @@ impl Guest {
         let call = self.call().clone();
         self.share.grow_to(wanted, &call).await;
         self.memory = wanted;
-        self.profile.stats.memory.fetch_add(by as u64, Relaxed);
+        self.profile.memory.fetch_add(by as u64, Relaxed);
         Ok(true)
     }
 }
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        self.profile.stats.memory.fetch_sub(self.memory as u64, Relaxed);
+        self.profile.memory.fetch_sub(self.memory as u64, Relaxed);
     }
 }
 

@@ -25,7 +25,7 @@ use super::{
     plugin::Profile,
     quota::Permit,
 };
-use crate::{observe::panics, outside::WebBody};
+use crate::{capabilities::WebBody, observe::panics};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_HEADERS: usize = 256;
@@ -88,7 +88,7 @@ async fn send(
         request.headers_mut().remove(name);
     }
     add_trace_context(request.headers_mut(), &call.trace)?;
-    let response = call.caller.outside.web.send(request, timeout).await?;
+    let response = call.context.capabilities.web.send(request, timeout).await?;
     // The connection is in use until the body has been read or dropped.
     let permit = (!response.body().is_end_stream()).then_some(permit);
     let release = async move {

@@ -12,8 +12,8 @@ use wasmtime::Engine;
 
 use super::{
     bindings::{self, errors, log, request, types},
-    console::{self, MAX_MESSAGE_BYTES},
     guest::Guest,
+    guest_log::{self, MAX_MESSAGE_BYTES},
     yielding::YieldingLinker,
 };
 
@@ -30,7 +30,7 @@ impl errors::Host for Guest {}
 pub fn log_and_config(engine: &Engine) -> wasmtime::Result<YieldingLinker> {
     let mut linker = YieldingLinker::new(engine);
     linker.define(LOG, "log", |guest, (level, message): (log::Level, String)| {
-        console::log(&guest.profile, guest.call(), level, &message);
+        guest_log::log(&guest.profile, guest.call(), level, &message);
     })?;
     linker.define(LOG, "explain-trap", |guest, (reason,): (String,)| {
         guest.trap_reason = Some(guest.profile.secrets.excerpt(&reason, MAX_MESSAGE_BYTES));
@@ -59,7 +59,7 @@ impl request::Host for Guest {
         let mut headers = bindings::take_headers(headers);
         output::prepare_headers(&mut headers, &call.trace, &[]).map_err(CallError::invalid)?;
         headers.push(Header::new(header::HOPS, call.event.hops().saturating_add(1).to_string()));
-        headers.extend(call.caller.mark_for(&subject));
+        headers.extend(call.context.reentry_header(&subject));
         let request = Post { subject, headers, payload: payload.into() };
         let response = self.bus().requests.send(request, self.wait(timeout_ms)).await?;
         Ok(request::Response { headers: bindings::give_headers(response.headers), payload: response.payload.into() })

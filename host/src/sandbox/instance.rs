@@ -12,12 +12,12 @@ use super::{
     Call, Entry, Module, Verdict,
     bindings::{self, interceptor},
     budget::Share,
-    console::MAX_MESSAGE_BYTES,
-    gate,
     guest::{Guest, MAX_HANDLES, MAX_LIFTED_BYTES, OutOfMemory},
+    guest_log::MAX_MESSAGE_BYTES,
     http_handles::TooMuchHeld,
     module::Exports,
     plugin::Profile,
+    slice,
 };
 
 pub struct Instance {
@@ -62,7 +62,7 @@ impl Instance {
         let timeout = spec.timeout;
         let is_first_call = !self.is_warm();
         self.store.data_mut().begin_call(call);
-        let result = call.stopwatch.within(gate::slice_began(), timeout, pin!(self.enter(module, call, fuel))).await;
+        let result = call.stopwatch.within(slice::began(), timeout, pin!(self.enter(module, call, fuel))).await;
         let intact = matches!(result, Some(Ok(_)));
         let mut verdict = match result {
             Some(Ok(verdict)) => verdict,

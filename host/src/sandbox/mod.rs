@@ -3,27 +3,29 @@
 mod bindings;
 mod budget;
 mod call;
-mod caller;
-mod console;
+mod context;
 mod file;
-mod gate;
 mod guest;
+mod guest_log;
 mod http;
 mod http_handles;
 mod imports;
+mod inline;
 mod instance;
 mod module;
-mod pace;
 mod plugin;
 mod pool;
 mod proposals;
 mod quota;
+mod scheduler;
+mod slice;
 mod state;
+mod unpublished;
 mod yielding;
 
 use std::{
     num::NonZeroUsize,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use etcetera::BaseStrategy;
@@ -32,12 +34,14 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, component::Linker};
 
 use self::{budget::Budget, guest::Guest, quota::Stock};
 pub use self::{
-    call::{Call, Cost, Entry, Verdict},
-    caller::Caller,
+    call::{Call, Entry, Verdict},
+    context::RouteContext,
     file::{LoadError, MAX_MODULE_BYTES},
-    gate::Gate,
+    inline::Pressure,
     module::Module,
-    plugin::Plugin,
+    plugin::{Answer, Plugin},
+    scheduler::Scheduler,
+    unpublished::{Counted, Unpublished},
 };
 use crate::{clock::Clock, web};
 
@@ -46,6 +50,11 @@ pub fn default_guest_memory() -> usize {
     let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
     let limits = files.into_iter().filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse::<usize>().ok());
     limits.map(|limit| limit / 2).fold(1 << 30, usize::min)
+}
+
+fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+    *CORES
 }
 
 const MAX_WASM_STACK: usize = 1 << 20;
@@ -60,7 +69,6 @@ pub struct Sandbox {
     /// Set once events are flowing. Until then compiling is all there is to do, and has full priority.
     background_compilers: OnceLock<rayon::ThreadPool>,
     workers: Workers,
-    cores: usize,
     budget: Arc<Budget>,
     /// Of the HTTP connections that are in use.
     connections: Stock,
@@ -70,10 +78,9 @@ pub struct Sandbox {
 impl Sandbox {
     /// `guest_memory` bounds all instances together.
     pub fn new(guest_memory: usize, clock: Clock) -> Result<Arc<Self>, LoadError> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let engine = engine()?;
         let workers = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(cores)
+            .worker_threads(cores())
             .thread_name("guest")
             .on_thread_start(|| lower_priority(GUEST_NICENESS))
             // A slice is long, so look for other work after each.
@@ -82,13 +89,13 @@ impl Sandbox {
             .enable_all()
             .build()
             .map_err(wasmtime::Error::new)?;
-        let (linker, budget) = (bindings::linker(&engine)?, Budget::new(guest_memory));
+        let linker = bindings::linker(&engine)?;
+        let budget = Budget::new(guest_memory);
         Ok(Arc::new(Self {
             engine,
             linker,
             background_compilers: OnceLock::new(),
             workers: Workers(Some(workers)),
-            cores,
             budget,
             connections: Stock::new(web::max_busy_connections()),
             clock,
@@ -134,7 +141,9 @@ impl std::ops::Deref for Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         // A plain drop blocks, which async code may not.
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     future::pending,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -19,30 +19,35 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::ReusableBoxFuture, task::AbortOnDropHandle};
 
 use super::{
-    Call, Cost, LoadError, Module, Sandbox, Verdict,
+    Call, Counted, LoadError, Module, Sandbox, Verdict,
     budget::{IdlePool, Share},
-    console::MAX_MESSAGE_BYTES,
-    gate::{self, Queued},
+    guest_log::MAX_MESSAGE_BYTES,
     http::MOST_LARGE_BODIES,
+    inline::Pace,
     instance::{Instance, Ran},
-    pace::Pace,
     quota::Quota,
+    scheduler::Queued,
+    slice,
 };
 use crate::{
     clock::Clock,
-    observe::{panics, repeats, stats::PluginStats},
+    observe::{observer::Cost, panics, repeats},
 };
+
+/// A call that can move between threads. It gives what happened, and how large the instance had become.
+type Work = ReusableBoxFuture<'static, (Ran, usize)>;
 
 thread_local! {
     /// A call is boxed so that it can move to a worker. One that did not leaves its box, still in the cache, for the next.
-    static SPARE: Cell<Option<ReusableBoxFuture<'static, (Ran, usize)>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Work>> = const { Cell::new(None) };
 }
 
 /// All that a plugin's instances need to know of it.
 pub struct Profile {
     pub spec: PluginSpec,
     pub secrets: Secrets,
-    pub stats: Arc<PluginStats>,
+    /// The bytes that the instances of all the plugin's versions hold.
+    pub memory: Arc<AtomicU64>,
     pub clock: Clock,
     pub log_topic: String,
     pub large_bodies: Semaphore,
@@ -60,6 +65,13 @@ impl Profile {
     }
 }
 
+pub struct Answer {
+    pub verdict: Verdict,
+    pub cost: Cost,
+    /// Counts what a call on a worker returned, from the moment that it did.
+    pub returned: Option<Counted>,
+}
+
 pub struct Plugin {
     pub module: Arc<Module>,
     pub profile: Arc<Profile>,
@@ -74,18 +86,17 @@ impl Plugin {
         module: Arc<Module>,
         spec: &PluginSpec,
         secrets: &Secrets,
-        stats: Arc<PluginStats>,
+        memory: Arc<AtomicU64>,
     ) -> Result<Arc<Self>, LoadError> {
         if module.initial_memory > spec.memory as u64 {
             return Err(LoadError::StartsTooLarge(bytesize::ByteSize(module.initial_memory)));
         }
-        let (clock, log_topic) = (sandbox.clock.clone(), format!("log lines of plugin `{}`", spec.name));
         let profile = Arc::new(Profile {
             spec: spec.clone(),
             secrets: secrets.clone(),
-            stats,
-            clock,
-            log_topic,
+            memory,
+            clock: sandbox.clock.clone(),
+            log_topic: format!("log lines of plugin `{}`", spec.name),
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
             connections: sandbox.connections.quota(),
         });
@@ -93,41 +104,45 @@ impl Plugin {
         Ok(Arc::new(Self { module, profile, idle, pace: Pace::default(), sandbox: sandbox.clone() }))
     }
 
-    /// A cheap call is made on the spot. One that is known to be dear, or turns out to be, moves to a worker.
-    pub async fn call(self: &Arc<Self>, call: Arc<Call>) -> (Verdict, Cost) {
-        let gate = &call.caller.gate;
-        // Nothing else begins while a call runs on the spot, so it takes a free slot only if it has to leave.
-        let slot = if gate.has_slot() { None } else { Some(gate.slot().await) };
+    /// A cheap call is made inline, on the caller's thread. One that is known to be costly, or turns out to be, moves
+    /// to a worker.
+    pub async fn call(self: &Arc<Self>, call: Arc<Call>) -> Answer {
+        let scheduler = &call.context.scheduler;
         let mut work = SPARE.take().unwrap_or_else(|| ReusableBoxFuture::new(pending()));
         work.set(self.clone().run_contained(call.clone()));
         let mut busy = Duration::ZERO;
-        let inline = self.pace.is_cheap(gate.is_pressed()) && !gate.has_backlog();
-        let begun = if inline { gate::run_slice(work.get_pin(), Waker::noop(), &mut busy) } else { Poll::Pending };
-        gate.note_computed_on_the_spot(busy);
-        let ((ran, size), elapsed) = match begun {
+        let is_inline = self.pace.runs_inline(scheduler);
+        let begun = if is_inline { slice::run(work.get_pin(), Waker::noop(), &mut busy) } else { Poll::Pending };
+        let mut elapsed = busy;
+        let ((ran, size), returned) = match begun {
             Poll::Ready(result) => {
                 SPARE.set(Some(work));
-                (result, busy)
+                (result, None)
             }
             Poll::Pending => {
-                let _slot = match slot {
-                    Some(slot) => slot,
-                    None => gate.slot().await,
-                };
-                let (moved, queued, call) =
-                    (Instant::now(), Queued::new(&call.caller, self.pace.expected_ns()), call.clone());
-                let task = self.sandbox.workers.spawn(async move { queued.take_turns(work, &call.stopwatch).await });
-                let (result, computed) =
-                    AbortOnDropHandle::new(task).await.unwrap_or_else(|error| (self.crashed(&error), busy));
-                let elapsed = busy + moved.elapsed();
+                let moved = Instant::now();
+                let (result, computed, returned) = self.finish_on_worker(work, call.clone()).await;
+                elapsed += moved.elapsed();
                 busy += computed;
-                (result, elapsed)
+                (result, returned)
             }
         };
-        self.pace.note(busy, size, inline);
-        self.profile.stats.calls.add(1);
-        self.profile.stats.fuel.add(ran.fuel);
-        (ran.verdict, Cost { fuel: ran.fuel, elapsed })
+        self.pace.note(scheduler, busy, size, is_inline);
+        Answer { verdict: ran.verdict, cost: Cost { fuel: ran.fuel, elapsed }, returned }
+    }
+
+    /// Also returns how long the call computed there.
+    async fn finish_on_worker(&self, work: Work, call: Arc<Call>) -> ((Ran, usize), Duration, Option<Counted>) {
+        let queued = Queued::new(&call.context, self.pace.expected_ns());
+        let task = self.sandbox.workers.spawn(async move {
+            let mut computed = Duration::ZERO;
+            let (result, turn) = queued.take_turns(work, &call, &mut computed).await;
+            // Counted before the next call gets the core, so that the next call sees it.
+            let returned = call.context.scheduler.unpublished.count(result.0.verdict.returned_bytes());
+            drop(turn);
+            (result, computed, Some(returned))
+        });
+        AbortOnDropHandle::new(task).await.unwrap_or_else(|error| (self.crashed(&error), Duration::ZERO, None))
     }
 
     /// A guest may be able to make a host function panic. That fails its call, and its instance is dropped.
@@ -135,7 +150,6 @@ impl Plugin {
         panics::contain_polls(pin!(self.run(&call))).await.unwrap_or_else(|panic| self.crashed(&panic))
     }
 
-    /// Returns what happened, and how large the instance had become.
     async fn run(&self, call: &Arc<Call>) -> (Ran, usize) {
         let mut warm = self.idle.take();
         loop {
@@ -153,10 +167,10 @@ impl Plugin {
             if was_warm && matches!(&ran.verdict, Verdict::Ended(Err(failure)) if failure.kind == Kind::Memory) {
                 continue;
             }
-            let (size, budget) = (instance.size(), &self.sandbox.budget);
+            let size = instance.size();
             if ran.intact && self.profile.spec.isolation == Isolation::Shared && instance.may_stay() {
                 self.idle.put(instance);
-                budget.announce_relief();
+                self.sandbox.budget.announce_relief();
             }
             return (ran, size);
         }

@@ -11,7 +11,7 @@ use super::{
     bindings::{errors, state},
     guest::Guest,
 };
-use crate::outside::{MAX_LISTED_KEYS, PluginBus, State};
+use crate::capabilities::{MAX_LISTED_KEYS, PluginBus, State};
 
 type Answer<T> = Result<T, errors::CallError>;
 
@@ -25,7 +25,7 @@ impl Guest {
     }
 
     pub fn bus(&self) -> Arc<PluginBus> {
-        self.call().caller.outside.bus_of(&self.profile.spec.name)
+        self.call().context.capabilities.bus_of(&self.profile.spec.name)
     }
 }
 
@@ -66,7 +66,7 @@ impl state::Host for Guest {
         let state = self.bucket(&bucket, Some(&key), Access::Write)?;
         // One increment of a key at a time on this host, or hundreds of calls would keep making each other retry.
         let bus = self.bus();
-        let _lock = bus.counters.turn(&bucket, &key).await;
+        let _lock = bus.counters.lock(&bucket, &key).await;
         loop {
             let entry = state.read(&bucket, &key).await?;
             let count = entry.value.map_or(Some(0), |text| str::from_utf8(&text).ok()?.trim().parse::<i64>().ok());

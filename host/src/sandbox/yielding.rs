@@ -13,7 +13,7 @@ use wasmtime::{
     component::{Component, ComponentNamedList, Lift, Linker, Lower},
 };
 
-use super::{gate, guest::Guest};
+use super::{guest::Guest, slice};
 
 /// About 100 µs of computing, after which a guest lets others run.
 const SLICE_FUEL: u64 = 1_000_000;
@@ -75,7 +75,7 @@ pub fn set_up(store: &mut Store<Guest>, needs_hook: bool) -> wasmtime::Result<()
 }
 
 fn is_overdue() -> bool {
-    gate::slice_began().elapsed() > SLICE_TIME
+    slice::began().elapsed() > SLICE_TIME
 }
 
 /// Lets the hook tell an import from one of wasmtime's own helpers.

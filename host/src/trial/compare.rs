@@ -9,22 +9,17 @@ use sandpost_core::{event::Event, header, outcome::Failure, text::one_line};
 use serde::Serialize;
 
 use super::{
+    Setting, Simulation,
     expect::{Payload, describe},
     line_diff,
     recorder::Recorder,
     stubs::Stubs,
 };
-use crate::{
-    broker::memory::{Buckets, Setting, Simulation},
-    clock::Clock,
-    outside::State,
-    reload::Snapshot,
-    sandbox::Sandbox,
-};
+use crate::{adapters::memory::Buckets, capabilities::State, clock::Clock, reload::Snapshot};
 
 /// One version, with its own instances and its own view of state.
 pub struct Version {
-    simulation: Simulation<'static>,
+    simulation: Simulation,
     recorder: Rc<Recorder>,
     stubs: Arc<Stubs>,
 }
@@ -62,17 +57,18 @@ struct Tried {
 
 impl Version {
     /// State is read from `state`, if there is one. Writes stay in memory.
-    pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, clock: &Clock, state: Option<Arc<dyn State>>) -> Self {
-        let (recorder, stubs) = (Rc::new(Recorder::default()), Arc::new(Stubs::default()));
+    pub fn new(snapshot: Arc<Snapshot>, clock: &Clock, state: Option<Arc<dyn State>>) -> Self {
+        let recorder = Rc::new(Recorder::default());
+        let stubs = Arc::new(Stubs::default());
         let setting = Setting {
             clock: clock.clone(),
             state: Arc::new(Buckets::over(state)),
             web: stubs.clone(),
             replies: Vec::new(),
-            witnesses: vec![recorder.clone()],
+            observers: vec![recorder.clone()],
             stand_ins: Default::default(),
         };
-        Self { simulation: Simulation::new(sandbox, snapshot, setting, |_| {}), recorder, stubs }
+        Self { simulation: Simulation::new(snapshot, setting, |_| {}), recorder, stubs }
     }
 
     async fn try_event(&self, plugin: &str, routes: &[usize], event: &Event) -> Tried {
@@ -80,7 +76,8 @@ impl Version {
         for route in routes {
             asked |= self.simulation.try_once(*route, event.clone()).await;
         }
-        let (notes, mut text) = (self.recorder.0.take(), String::new());
+        let notes = self.recorder.0.take();
+        let mut text = String::new();
         for (delay_ms, post) in &notes.outputs {
             text +=
                 &describe(post, |it| !it.is_reserved() || it.name.starts_with(header::SERVICE_ERROR), Payload::Meaning);
@@ -91,18 +88,16 @@ impl Version {
         };
         text.extend(notes.retried.iter().map(|(route, it)| failure("would retry", route, it)));
         text.extend(notes.failed.iter().map(|it| failure("failed", &it.route, &it.failure)));
-        let (failed, called_out) = (
-            !notes.retried.is_empty() || !notes.failed.is_empty(),
-            self.stubs.unanswered.swap(0, Relaxed) > 0 || asked,
-        );
+        let failed = !notes.retried.is_empty() || !notes.failed.is_empty();
+        let called_out = self.stubs.unanswered.swap(0, Relaxed) > 0 || asked;
         Tried { text, failed, fuel: notes.fuel.get(plugin).copied(), called_out }
     }
 }
 
 /// Runs an event through these top-level routes in both versions. None if it does not reach the plugin.
 pub async fn compare(plugin: &str, versions: &[Version; 2], routes: &[usize], event: &Event) -> Option<Compared> {
-    let (before, after) =
-        (versions[0].try_event(plugin, routes, event).await, versions[1].try_event(plugin, routes, event).await);
+    let before = versions[0].try_event(plugin, routes, event).await;
+    let after = versions[1].try_event(plugin, routes, event).await;
     before.fuel.or(after.fuel)?;
     let change = match (before.failed, after.failed) {
         (true, true) if before.called_out && after.called_out => Change::NotCompared,

@@ -1,13 +1,21 @@
 //! Trying plugins out on the memory broker: test cases, and comparing two versions.
 
+mod canned;
 mod case;
 pub mod compare;
 mod expect;
+#[cfg(test)]
+mod faults;
 mod recorder;
 pub mod runner;
+mod simulation;
 mod stubs;
+mod tasks;
 
-pub use self::case::{Case, CaseFile, as_case};
+pub use self::{
+    case::{Case, CaseFile, as_case},
+    simulation::{REPLIES, Setting, Simulation},
+};
 
 /// The lines in which two texts differ, with a few around them.
 pub fn line_diff(before: &str, after: &str) -> String {

@@ -1,4 +1,4 @@
-//! Notes what the pipeline does during a trial.
+//! Notes what the engine does during a trial.
 
 use std::{cell::RefCell, collections::BTreeMap};
 
@@ -8,7 +8,7 @@ use sandpost_core::{
     outcome::Failure,
 };
 
-use crate::pipeline::{Moment, Witness};
+use crate::observe::observer::{Observer, Occurrence};
 
 #[derive(Default)]
 pub struct Recorder(pub RefCell<Notes>);
@@ -24,12 +24,12 @@ pub struct Notes {
     pub failed: Vec<Failed>,
 }
 
-impl Witness for Recorder {
-    fn see(&self, _: &Event, moment: Moment<'_>) {
+impl Observer for Recorder {
+    fn observe(&self, _: &Event, occurrence: Occurrence<'_>) {
         let mut notes = self.0.borrow_mut();
-        match moment {
-            Moment::Called { plugin, cost, .. } => *notes.fuel.entry(plugin.to_owned()).or_default() += cost.fuel,
-            Moment::Posting(outputs) => {
+        match occurrence {
+            Occurrence::Called { plugin, cost, .. } => *notes.fuel.entry(plugin.to_owned()).or_default() += cost.fuel,
+            Occurrence::Publishing(outputs) => {
                 notes.outputs.extend(
                     outputs
                         .now
@@ -39,9 +39,9 @@ impl Witness for Recorder {
                         .chain(outputs.later.iter().cloned()),
                 );
             }
-            Moment::Retrying { route, failure, .. } => notes.retried.push((route.to_owned(), failure.clone())),
-            Moment::Failed(failed) => notes.failed.push(failed.clone()),
-            Moment::Unmatched { .. } => {}
+            Occurrence::Retrying { route, failure, .. } => notes.retried.push((route.to_owned(), failure.clone())),
+            Occurrence::Failed(failed) => notes.failed.push(failed.clone()),
+            Occurrence::Unmatched { .. } => {}
         }
     }
 }

@@ -18,26 +18,19 @@ use sandpost_core::{
 };
 
 use super::{
-    Case,
+    Case, REPLIES, Setting, Simulation,
+    canned::Canned,
     case::{Replacement, Written},
     expect,
     recorder::Recorder,
     stubs::Stubs,
 };
-use crate::{
-    broker::memory::{Buckets, REPLIES, Setting, Simulation},
-    clock::Clock,
-    outside::State,
-    pipeline::StandIn,
-    reload::Library,
-    sandbox::Sandbox,
-};
+use crate::{adapters::memory::Buckets, capabilities::State, clock::Clock, engine::StandIn, reload::Library};
 
 /// Past this many retries and delays, a case is taken to go on for ever.
 const MOST_WAITS: usize = 10_000;
 
 pub struct Runner {
-    pub sandbox: Arc<Sandbox>,
     pub clock: Clock,
     pub manifest: Arc<Manifest>,
     pub library: Library,
@@ -53,7 +46,7 @@ pub struct Verdict {
 /// By the name of the plugin that each replaces.
 struct Replacements {
     modules: HashMap<String, PathBuf>,
-    stand_ins: HashMap<String, StandIn>,
+    stand_ins: HashMap<String, Rc<dyn StandIn>>,
 }
 
 impl Runner {
@@ -66,18 +59,21 @@ impl Runner {
         let Replacements { modules, stand_ins } = self.replacements(case, folder)?;
         let snapshot = self.library.trial(&self.manifest, &modules)?;
         let is_absent = |name: &String| self.library.trouble(name).filter(|_| !case.replace.contains_key(name));
-        let (stubs, recorder, posted) =
-            (Arc::new(Stubs::new(&case.http)?), Rc::new(Recorder::default()), RefCell::new(Vec::new()));
+        let stubs = Arc::new(Stubs::new(&case.http)?);
+        let recorder = Rc::new(Recorder::default());
+        let posted = Rc::new(RefCell::new(Vec::new()));
         let setting = Setting {
             clock: self.clock.clone(),
             state: seeded(case).await.map_err(|error| error.message)?,
             web: stubs,
             replies: case.request.iter().map(Written::to_post).collect::<Result<_, _>>()?,
-            witnesses: vec![recorder.clone()],
+            observers: vec![recorder.clone()],
             stand_ins,
         };
-        let keep = |post: &Post| posted.borrow_mut().extend((!subject::is_ours(&post.subject)).then(|| post.clone()));
-        let mut complaints = play(&Simulation::new(&self.sandbox, snapshot, setting, keep), case, &self.clock).await?;
+        let kept = posted.clone();
+        let keep =
+            move |post: &Post| kept.borrow_mut().extend((!subject::is_ours(&post.subject)).then(|| post.clone()));
+        let mut complaints = play(&Simulation::new(snapshot, setting, keep), case, &self.clock).await?;
         let notes = recorder.0.take();
         if let Some((name, why)) = notes.fuel.keys().find_map(|name| Some((name, is_absent(name)?))) {
             return Err(format!("plugin `{name}`: {why}; build it, or replace it in this case"));
@@ -94,7 +90,8 @@ impl Runner {
     }
 
     fn replacements(&self, case: &Case, folder: &Path) -> Result<Replacements, String> {
-        let (mut modules, mut stand_ins) = (HashMap::new(), HashMap::new());
+        let mut modules = HashMap::new();
+        let mut stand_ins = HashMap::<_, Rc<dyn StandIn>>::new();
         for (name, replacement) in &case.replace {
             let used = || self.manifest.plugins.iter().map(|plugin| plugin.name.as_str());
             if !used().any(|used| used == name) {
@@ -111,8 +108,8 @@ impl Runner {
                     modules.insert(name.clone(), path);
                 }
                 canned => {
-                    _ = stand_ins
-                        .insert(name.clone(), stand_in(canned).map_err(|why| format!("`replace.{name}`: {why}"))?)
+                    let canned = stand_in(name, canned).map_err(|why| format!("`replace.{name}`: {why}"))?;
+                    stand_ins.insert(name.clone(), Rc::new(canned));
                 }
             }
         }
@@ -120,8 +117,9 @@ impl Runner {
     }
 }
 
-async fn play(simulation: &Simulation<'_>, case: &Case, clock: &Clock) -> Result<Vec<String>, String> {
-    let (latest_ms, mut complaints) = (case.wait.map_or(u64::MAX, |wait| clock.now_ms() + wait.ms()), Vec::new());
+async fn play(simulation: &Simulation, case: &Case, clock: &Clock) -> Result<Vec<String>, String> {
+    let latest_ms = case.wait.map_or(u64::MAX, |wait| clock.now_ms() + wait.ms());
+    let mut complaints = Vec::new();
     for input in &case.inputs {
         if !simulation.publish(input.to_post()?).await {
             complaints.push(format!("no route listens on `{}`", input.subject));
@@ -155,18 +153,19 @@ async fn seeded(case: &Case) -> Result<Arc<Buckets>, grants::CallError> {
     Ok(buckets)
 }
 
-fn stand_in(replacement: &Replacement) -> Result<StandIn, String> {
-    let failure =
-        |reason: &str, retry| StandIn::Ends(Err(Box::new(Failure { retry, ..*Failure::new(Kind::Failed, reason) })));
+fn stand_in(plugin: &str, replacement: &Replacement) -> Result<Canned, String> {
+    let failure = |reason: &str, retry| {
+        Canned::Ends(Err(Box::new(Failure { retry, plugin: plugin.to_owned(), ..*Failure::new(Kind::Failed, reason) })))
+    };
     let message = |written: &Written| {
         let Post { subject, headers, payload } = written.to_post()?;
         let to = if subject == REPLIES { Destination::Reply } else { Destination::Subject(subject) };
         Ok(Message { to, headers, payload: payload.into(), delay_ms: None })
     };
     match (&replacement.with, &replacement.out, &replacement.fail, &replacement.reject) {
-        (None, None, None, None) => Ok(StandIn::Passes),
+        (None, None, None, None) => Ok(Canned::Passes),
         (None, Some(out), None, None) => {
-            Ok(StandIn::Ends(Ok(out.iter().map(message).collect::<Result<_, String>>()?)))
+            Ok(Canned::Ends(Ok(out.iter().map(message).collect::<Result<_, String>>()?)))
         }
         (None, None, Some(reason), None) => Ok(failure(reason, Retry::Backoff)),
         (None, None, None, Some(reason)) => Ok(failure(reason, Retry::Never)),

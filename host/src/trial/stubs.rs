@@ -12,7 +12,7 @@ use sandpost_core::{grants::CallError, text::quoted};
 use url::Url;
 
 use super::case::HttpStub;
-use crate::outside::{Web, WebBody};
+use crate::capabilities::{Web, WebBody};
 
 #[derive(Default)]
 pub struct Stubs {

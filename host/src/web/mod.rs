@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandpost_core::grants::CallError;
 use tokio::sync::OnceCell;
 
-use crate::outside::{Web, WebBody};
+use crate::capabilities::{Web, WebBody};
 
 /// Each connection has buffers that no plugin's `memory` counts.
 const MAX_BUSY_CONNECTIONS: usize = 4_096;

@@ -91,3 +91,18 @@ async fn a_route_that_asks_itself_does_not_deadlock() {
     join_all((0..5).map(|_| stage.perform(act.clone()))).await;
     assert_eq!(stage.paths_visited(), ["/innermost"; 5]);
 }
+
+#[tokio::test]
+async fn a_route_that_asks_itself_does_not_starve_when_two_hosts_share_it() {
+    const CALLS: usize = 24;
+    let (stage, _host) = Stage::running(&[GRANT, "route.desk.concurrency = 1"]).await;
+    let _other = stage.run().await;
+    // The server picks a host for each request at random, so some of the ten go to the other host.
+    let acts = json!([stage.visit("/hold"), {"repeat": [10, ask_the_desk(json!([stage.visit("/inner")]))]}]);
+    let release_once_both_are_full = async {
+        stage.mock.wait_for_calls(2).await;
+        stage.mock.release();
+    };
+    tokio::join!(join_all((0..CALLS).map(|_| stage.ask(acts.clone()))), release_once_both_are_full);
+    assert_eq!(stage.paths_visited().iter().filter(|path| *path == "/inner").count(), 10 * CALLS);
+}

@@ -1,10 +1,14 @@
-//! Seeded runs that mix faults under load, after which a checker accounts for every event.
+//! Seeded runs that mix faults under load, after which checkers account for every event and every ordered call.
 //!
 //! `SANDPOST_SOAK=1` makes them long. `SANDPOST_SEED` picks the events and the order of the faults, though not how
 //! they interleave with the hosts' work.
 
 mod backlog;
-mod ledger;
+mod breach;
+mod call_log;
+mod calls;
+mod outputs;
+mod sent;
 mod traffic;
 mod world;
 
@@ -14,7 +18,9 @@ use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::StreamExt;
 use sandpost_tests::Rig;
 
-use self::ledger::{Breach, Repeats};
+use self::breach::Breach;
+use self::outputs::Repeats;
+use self::sent::Fate;
 use self::traffic::Traffic;
 use self::world::Fault::*;
 use self::world::{Fault, Servers, World};
@@ -35,7 +41,9 @@ async fn endure(servers: Servers, deck: &[Fault], deals: usize, events: usize) {
     let (mut rng, mut faults) = (seeded(), deck.repeat(deals));
     rng.shuffle(&mut faults);
     let mut world = World::new(servers).await;
-    let mut traffic = Traffic::new(world.bus().await, rng.fork());
+    let restarts_a_server = deck.iter().any(|fault| fault.restarts_a_server());
+    let repeats = if restarts_a_server { Repeats::Tolerated } else { Repeats::Forbidden };
+    let mut traffic = Traffic::new(world.bus().await, rng.fork(), repeats);
     let (observer, batch) = (traffic.observer(), events.div_ceil(faults.len()));
     world.start_hosts().await;
     for &fault in &faults {
@@ -47,20 +55,19 @@ async fn endure(servers: Servers, deck: &[Fault], deals: usize, events: usize) {
         };
         tokio::join!(traffic.send(batch), strike);
     }
-    let repeats = if deck.iter().any(|fault| fault.kills_a_server()) { Repeats::Tolerated } else { Repeats::Forbidden };
-    let breaches = traffic.account(repeats).await;
+    let breaches = traffic.account(&mut world.call_log).await;
     assert!(breaches.is_empty(), "{} breaches, from {:?}", breaches.len(), &breaches[..breaches.len().min(20)]);
 }
 
 #[tokio::test]
 async fn while_hosts_die_and_change_every_event_ends_exactly_once_and_in_order() {
-    let deck = [KillHost, KillHost, KillHost, KillHost, StopHost, Cut, Reload, SwapPlugin, RetryFailed];
+    let deck = [KillHost, KillHost, KillHost, KillHost, StopHost, Cut, LoseAcks, Reload, SwapPlugin, RetryFailed];
     endure(Servers::one().await, &deck, scaled(1, 25), scaled(9_000, 1_000_000)).await;
 }
 
 #[tokio::test]
 async fn while_the_server_and_the_network_fail_too_nothing_is_lost_or_out_of_order() {
-    let deck = [RestartServer, RestartServer, KillHost, Cut, Silence, Reload, RetryFailed];
+    let deck = [RestartServer, RestartServer, KillHost, Cut, Silence, LoseAcks, Reload, RetryFailed];
     endure(Servers::one().await, &deck, scaled(1, 10), scaled(5_000, 200_000)).await;
 }
 
@@ -68,14 +75,34 @@ async fn while_the_server_and_the_network_fail_too_nothing_is_lost_or_out_of_ord
 async fn the_checker_notices_one_event_that_is_acknowledged_early() {
     let mut world = World::new(Servers::one().await).await;
     let bus = world.bus().await;
-    let mut traffic = Traffic::new(bus.clone(), seeded());
+    let mut traffic = Traffic::new(bus.clone(), seeded(), Repeats::Forbidden);
     traffic.send(200).await;
     let consumer: PullConsumer = bus.jetstream.get_consumer_from_stream("shop-plain", Rig::EVENTS).await.unwrap();
     let stolen = consumer.fetch().max_messages(1).messages().await.unwrap().next().await.unwrap().unwrap();
     stolen.double_ack().await.unwrap();
 
     world.start_hosts().await;
-    assert_eq!(traffic.account(Repeats::Forbidden).await, [Breach::Lost(ledger::number(&stolen.message.into()))]);
+    assert_eq!(traffic.account(&mut world.call_log).await, [Breach::Lost(sent::number(&stolen.message.into()))]);
+}
+
+#[tokio::test]
+async fn the_checker_notices_one_old_event_that_is_called_again_though_its_output_is_dropped() {
+    let mut world = World::new(Servers::one().await).await;
+    let bus = world.bus().await;
+    let mut traffic = Traffic::new(bus.clone(), seeded(), Repeats::Forbidden);
+    let mut parked = bus.subscribe("sandpost.shop.work.held.*.*.front").await;
+    world.start_hosts().await;
+    for fate in [Fate::Passes, Fate::AsksToWait, Fate::Passes] {
+        traffic.send_keyed(0, fate).await;
+    }
+    let mut record = parked.next().await;
+    assert_eq!(traffic.account(&mut world.call_log).await, []);
+
+    // The second event's retry comes again, long after it was finished.
+    record.subject = "sandpost.shop.work.retry.shop-keyed".into();
+    record.headers.retain(|(name, _)| name != "Nats-Msg-Id");
+    bus.publish(record).await;
+    assert_eq!(traffic.account(&mut world.call_log).await, [Breach::NotCalledLast(2)]);
 }
 
 mod since_2_10 {
@@ -85,5 +112,17 @@ mod since_2_10 {
     async fn while_a_cluster_loses_its_leaders_nothing_is_lost_or_out_of_order() {
         let deck = [LoseLeader, KillHost, Cut, Reload, RetryFailed];
         endure(Servers::cluster().await, &deck, scaled(1, 10), scaled(3_000, 100_000)).await;
+    }
+
+    /// No server is killed here or below, since that would excuse calls out of order.
+    #[tokio::test]
+    async fn while_a_clusters_leaders_step_down_every_event_ends_exactly_once_and_in_order() {
+        let deck = [DeposeStreamLeader, DeposeConsumerLeaders, LoseAcks];
+        endure(Servers::cluster().await, &deck, scaled(1, 20), scaled(2_000, 100_000)).await;
+    }
+
+    #[tokio::test]
+    async fn while_a_clusters_nodes_leave_as_lame_ducks_nothing_is_lost_or_out_of_order() {
+        endure(Servers::cluster().await, &[LameDuck, Reload], scaled(1, 10), scaled(2_000, 50_000)).await;
     }
 }

@@ -8,7 +8,11 @@ use sandpost_tests::{Bus, Message, PATIENCE, Rig, eventually, until};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::ledger::{self, Breach, Fate, Repeats, Trial};
+use super::breach::Breach;
+use super::call_log::CallLog;
+use super::calls;
+use super::outputs::{self, Repeats};
+use super::sent::{Fate, SentEvent};
 use super::world::KEYED_STREAM;
 use crate::stage::WORK;
 
@@ -20,15 +24,16 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Traffic {
     observer: Observer,
     rng: fastrand::Rng,
-    sent: Vec<Trial>,
+    sent: Vec<SentEvent>,
+    repeats: Repeats,
 }
 
 #[derive(Clone)]
 pub struct Observer(Bus);
 
 impl Traffic {
-    pub fn new(bus: Bus, rng: fastrand::Rng) -> Self {
-        Self { observer: Observer(bus), rng, sent: Vec::new() }
+    pub fn new(bus: Bus, rng: fastrand::Rng, repeats: Repeats) -> Self {
+        Self { observer: Observer(bus), rng, sent: Vec::new(), repeats }
     }
 
     pub fn observer(&self) -> Observer {
@@ -39,21 +44,34 @@ impl Traffic {
     pub async fn send(&mut self, count: usize) {
         let (first, rng) = (self.sent.len(), &mut self.rng);
         let draw =
-            |number| Trial { number, fate: Fate::draw(rng), key: rng.bool().then(|| rng.u32(..KEYS)), sequence: 0 };
-        let storing = stream::iter(first..first + count).map(draw).map(|trial| self.observer.store(trial));
+            |number| SentEvent { number, fate: Fate::draw(rng), key: rng.bool().then(|| rng.u32(..KEYS)), sequence: 0 };
+        let storing =
+            stream::iter(first..first + count).map(draw).map(|event| self.observer.store(event, self.repeats));
         self.sent.extend(storing.buffered(WINDOW).collect::<Vec<_>>().await);
     }
 
+    /// Sends one event to the ordered route.
+    pub async fn send_keyed(&mut self, key: u32, fate: Fate) {
+        let event = SentEvent { number: self.sent.len(), fate, key: Some(key), sequence: 0 };
+        self.sent.push(self.observer.store(event, self.repeats).await);
+    }
+
     /// Waits until the hosts owe nothing, however long they keep making progress, and then checks what they did.
-    pub async fn account(&self, repeats: Repeats) -> Vec<Breach> {
+    pub async fn account(&self, log: &mut CallLog) -> Vec<Breach> {
         let observer = &self.observer;
-        observer.drain(repeats).await;
+        observer.drain(self.repeats).await;
         let (outputs, failed) = (observer.0.read(Rig::OUTPUTS).await, observer.0.read(Rig::FAILED).await);
+        let history = log.history();
         println!("{} events, {} outputs, {} failed entries", self.sent.len(), outputs.len(), failed.len());
-        let breaches = ledger::check(&self.sent, &outputs, &failed, repeats);
+        println!("{} calls on the ordered route", history.calls.len());
+        let mut breaches = outputs::check(&self.sent, &outputs, &failed, self.repeats);
+        breaches.extend(calls::check(&self.sent, history));
         for breach in breaches.iter().take(20) {
-            let (Breach::Lost(n) | Breach::Repeated(n) | Breach::WrongEnd(n) | Breach::OutOfOrder(n)) = *breach;
-            println!("{breach:?}: {:?}", self.sent[n]);
+            let event = &self.sent[breach.number()];
+            println!("{breach:?}: {event:?}");
+            if event.key.is_some() {
+                println!("  its key's calls, as SEQUENCE@HOST: {}", calls::describe_around(event, &self.sent, history));
+            }
         }
         if !breaches.is_empty() {
             println!("{}", observer.describe_backlog().await);
@@ -136,14 +154,14 @@ impl Observer {
         lines.join("\n")
     }
 
-    async fn store(&self, trial: Trial) -> Trial {
-        // The id keeps a keyed event's place if it has to be sent again.
-        let message = match trial.key {
-            Some(_) => trial.message().with_header("Nats-Msg-Id", &trial.number.to_string()),
-            None => trial.message(),
-        };
+    async fn store(&self, event: SentEvent, repeats: Repeats) -> SentEvent {
+        // If it has to be sent again, the id keeps a keyed event's place, and keeps any event from being stored twice.
+        let mut message = event.message();
+        if event.key.is_some() || repeats == Repeats::Forbidden {
+            message = message.with_header("Nats-Msg-Id", &event.number.to_string());
+        }
         let stored = self.insist(message).await;
-        Trial { sequence: stored["seq"].as_u64().unwrap(), ..trial }
+        SentEvent { sequence: stored["seq"].as_u64().unwrap(), ..event }
     }
 
     async fn api(&self, call: &str, body: Value) -> Value {

@@ -61,6 +61,6 @@ async fn is_refused(project: &Project, cause: &str, connect: impl Connect) -> St
 }
 
 /// The program that `cargo xtask test` has put in this variable.
-fn tool(variable: &str) -> std::ffi::OsString {
+pub fn tool(variable: &str) -> std::ffi::OsString {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; `cargo xtask test` sets it"))
 }

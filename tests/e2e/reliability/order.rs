@@ -110,6 +110,27 @@ async fn a_held_event_that_a_server_brings_back_does_not_stay_for_ever() {
 }
 
 #[tokio::test]
+async fn a_late_write_of_a_former_holder_does_not_cost_a_key_its_waiting_retry() {
+    let (stage, mut host) = Stage::running(&[ORDERED]).await;
+    let mut parked = stage.bus.subscribe("sandpost.shop.work.held.*.*.front").await;
+    stage.send(json!([{"fail": {"until": 2, "after_ms": 10}}])).await;
+    let mut late = parked.next().await;
+    stage.settled(Rig::EVENTS).await;
+    stage.send(json!([{"fail": {"until": 2, "after_ms": 1_500}}])).await;
+    stage.bus.wait_until_settled(Rig::EVENTS, CONSUMER).await;
+    host.stop().await;
+
+    late.headers.retain(|(name, _)| name != "Nats-Msg-Id");
+    stage.bus.publish(late).await;
+    let _heir = stage.run().await;
+    stage.records_waiting(0).await;
+    assert_eq!(
+        column(&stage.bus.read(Rig::OUTPUTS).await.iter().map(Message::data).collect::<Vec<_>>(), "sequence"),
+        [1, 2]
+    );
+}
+
+#[tokio::test]
 async fn a_standby_handles_nothing_until_the_holder_stops() {
     let (stage, mut holder) = Stage::running(&[ORDERED, PERSISTENT]).await;
     holder.wait_for_log(&HOLDS).await;

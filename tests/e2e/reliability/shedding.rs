@@ -1,8 +1,9 @@
 //! A core route that cannot keep up.
 
-use sandpost_tests::Message;
+use sandpost_tests::{Message, until};
 use serde_json::json;
 
+use crate::operations::admin::Admin;
 use crate::stage::Stage;
 
 #[tokio::test]
@@ -33,7 +34,8 @@ async fn small_events_that_wait_do_not_keep_the_large_messages_that_came_with_th
     // They wait in the queue, and then inside their calls.
     for concurrency in [1, PAIRS] {
         let concurrency_key = format!("route.desk.concurrency = {concurrency}");
-        let (stage, host) = Stage::running(&["route.desk.subject = '*.desk'", &concurrency_key]).await;
+        let stage = Stage::new(&["route.desk.subject = '*.desk'", &concurrency_key]).await;
+        let (host, admin) = Admin::run(stage.sandpost(&["run"])).await;
         // This makes the peak start again from the present size.
         std::fs::write(format!("/proc/{}/clear_refs", host.pid()), "5").unwrap();
         let before = crate::stage::memory_mib(&host, "VmHWM");
@@ -43,6 +45,11 @@ async fn small_events_that_wait_do_not_keep_the_large_messages_that_came_with_th
             stage.bus.send(Message::json("small.desk", json!([stage.visit("/hold")]))).await;
             stage.bus.round_trip().await;
             stage.mock.wait_for_calls(sent.min(concurrency)).await;
+            // The server would disconnect a host that fell 64 MiB behind.
+            if sent % 20 == 0 {
+                let heard = format!("sandpost_events_received_total{{route=\"desk\"}} {sent}\n");
+                until("the host to catch up", async || admin.get("/metrics").await.body.contains(&heard)).await;
+            }
         }
         stage.mock.release();
         stage.mock.wait_for_calls(PAIRS).await;

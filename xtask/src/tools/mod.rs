@@ -1,6 +1,7 @@
 //! Finds or installs the tools that tasks need, without root: one file a tool, and the package sources here.
 
 pub mod c;
+mod faketime;
 pub mod go;
 pub mod javascript;
 pub mod nats;

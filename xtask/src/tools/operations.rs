@@ -1,4 +1,5 @@
-//! What the tests of the console and the metrics need: a browser and Prometheus. Also lints the console.
+//! What the tests of the console, the metrics and the clock need: a browser, Prometheus and libfaketime. Also lints the
+//! console.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,13 +14,17 @@ const PACKAGE: &str = "tests/console";
 const BROWSERS: [&str; 3] = ["google-chrome", "chromium", "chromium-browser"];
 
 /// Returns the variables that name the tools to the tests. One that is already set is kept.
-pub fn set_up(layout: &Layout) -> Result<[(&'static str, PathBuf); 2]> {
+pub fn set_up(layout: &Layout) -> Result<Vec<(&'static str, PathBuf)>> {
     let tool = |variable, find: fn(&Layout) -> Result<PathBuf>| -> Result<_> {
         let found = path_from_env(variable)?.map_or_else(|| find(layout), Ok);
         Ok((variable, found.with_context(|| format!("install it yourself, and name it in {variable}"))?))
     };
     install_packages(layout)?;
-    Ok([tool("CHROMIUM", browser)?, tool("PROMETHEUS", prometheus)?])
+    let mut tools = vec![tool("CHROMIUM", browser)?, tool("PROMETHEUS", prometheus)?];
+    if cfg!(target_os = "linux") {
+        tools.push(tool("LIBFAKETIME", super::faketime::library)?);
+    }
+    Ok(tools)
 }
 
 /// Checks the console's types, style and formatting.

@@ -7,7 +7,7 @@ use crate::{
     event::Event,
     facts::Facts,
     matching::tier_of,
-    route::{Delivery, Route},
+    route::{DeliveryMode, Route},
     subject::Pattern,
 };
 
@@ -77,14 +77,14 @@ impl Manifest {
             self.subscriptions.iter().filter(move |it| it.delivery == delivery && it.replies).map(|it| &it.route)
         };
         let warning = |core: &Route| {
-            let durable = with(Delivery::Durable).find(|durable| durable.subject.overlaps(&core.subject))?;
+            let durable = with(DeliveryMode::Durable).find(|durable| durable.subject.overlaps(&core.subject))?;
             let message = format!(
                 "the stream of route `{}` captures subjects of the core route `{}`, and will answer requests to them first",
                 durable.path, core.path
             );
             Some(Remark { key: KeyPath::of_route(&core.path).join("subject"), message })
         };
-        with(Delivery::Core).filter_map(warning).collect()
+        with(DeliveryMode::Core).filter_map(warning).collect()
     }
 }
 

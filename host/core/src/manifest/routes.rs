@@ -18,7 +18,7 @@ use crate::{
     matching::Nested,
     names::{self, Names},
     retry::Policy,
-    route::{Body, Delivery, PluginRef, Route, Subscription},
+    route::{Body, DeliveryMode, PluginRef, Route, Subscription},
     subject::{self, Pattern},
 };
 
@@ -28,7 +28,7 @@ static DEFAULT_TYPE_FROM: LazyLock<Arc<Expression>> =
 struct Resolver<'a> {
     used: &'a mut Used,
     remarks: &'a mut Remarks,
-    delivery: Delivery,
+    delivery: DeliveryMode,
 }
 
 pub fn resolve(
@@ -74,7 +74,7 @@ impl Resolver<'_> {
             self.remarks.missing(at.clone(), format!("route `{name}` needs a `subject`"));
         }
         self.refuse(&at, &[("fallback", table.fallback.is_some())], "has no effect on a top-level route");
-        if self.delivery == Delivery::Core {
+        if self.delivery == DeliveryMode::Core {
             let set = [
                 ("stream", table.stream.is_some()),
                 ("start", table.start.is_some()),
@@ -193,7 +193,7 @@ impl Resolver<'_> {
     }
 
     fn retry(&mut self, at: &KeyPath, table: Option<spec::Retry>, parent: Policy) -> Policy {
-        if self.delivery == Delivery::Core {
+        if self.delivery == DeliveryMode::Core {
             let why = "has no effect with `delivery = \"core\"`, which makes one attempt";
             self.refuse(at, &[("retry", table.is_some())], why);
             return Policy::NEVER;

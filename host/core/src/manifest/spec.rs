@@ -17,7 +17,7 @@ use super::{
 use crate::{
     expression::Expression,
     grants::{Access, Origin},
-    route::{Delivery, Start},
+    route::{DeliveryMode, Start},
     subject::Pattern,
 };
 
@@ -167,7 +167,7 @@ pub struct Route {
     /// A handler that is told of each event that has failed for good.
     pub on_error: Option<PluginName>,
     /// Top level only. Default: "durable".
-    pub delivery: Option<Delivery>,
+    pub delivery: Option<DeliveryMode>,
     /// Top level only: false for a core route that only listens, and answers no request. Default: true.
     pub reply: Option<bool>,
     /// Top level only: the stream to read. Default: the one that covers the subject.

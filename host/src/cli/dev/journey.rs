@@ -10,7 +10,7 @@ use sandpost_core::{
 
 use crate::{
     cli::style::{BAD, DIM, GOOD, WARY},
-    pipeline::{Moment, Witness},
+    observe::observer::{Observer, Occurrence},
 };
 
 const SHOWN_BYTES: usize = 200;
@@ -18,21 +18,21 @@ const SHOWN_LINES: usize = 20;
 
 pub struct Printer;
 
-impl Witness for Printer {
-    fn see(&self, event: &Event, moment: Moment<'_>) {
+impl Observer for Printer {
+    fn observe(&self, event: &Event, occurrence: Occurrence<'_>) {
         // The host carries on even if nobody is reading.
-        let _ = print(&mut anstream::stdout().lock(), event, moment);
+        let _ = print(&mut anstream::stdout().lock(), event, occurrence);
     }
 }
 
-fn print(out: &mut impl Write, event: &Event, moment: Moment<'_>) -> io::Result<()> {
+fn print(out: &mut impl Write, event: &Event, occurrence: Occurrence<'_>) -> io::Result<()> {
     // Events overlap, so every line says whose it is.
     let number =
         event.sequence.map_or_else(|| event.id.rsplit('-').next().unwrap_or_default().to_owned(), |it| it.to_string());
     let who = format!("{DIM}#{number}{DIM:#} {}", one_line(&event.subject));
-    match moment {
-        Moment::Unmatched { route, .. } => writeln!(out, "{who} {WARY}matched nothing in route {route}{WARY:#}"),
-        Moment::Called { route, plugin, function, attempt, cost } => {
+    match occurrence {
+        Occurrence::Unmatched { route, .. } => writeln!(out, "{who} {WARY}matched nothing in route {route}{WARY:#}"),
+        Occurrence::Called { route, plugin, function, attempt, cost } => {
             let again = if attempt > 1 { format!(", attempt {attempt}") } else { String::new() };
             writeln!(
                 out,
@@ -40,18 +40,18 @@ fn print(out: &mut impl Write, event: &Event, moment: Moment<'_>) -> io::Result<
                 cost.elapsed, cost.fuel
             )
         }
-        Moment::Posting(outputs) => {
+        Occurrence::Publishing(outputs) => {
             let now = outputs.now.iter().map(|post| (format!("posts {}", post.subject), post));
             let later =
                 outputs.later.iter().map(|(delay_ms, post)| (format!("posts {} in {delay_ms} ms", post.subject), post));
             let mut all = now.chain(later).chain(outputs.reply.as_deref().map(|post| ("replies".to_owned(), post)));
             all.try_for_each(|(what, post)| writeln!(out, "{who}   {GOOD}{what}{GOOD:#} {}", excerpt(post)))
         }
-        Moment::Retrying { failure, wait_ms, .. } => {
+        Occurrence::Retrying { failure, wait_ms, .. } => {
             write!(out, "{who}   {WARY}will retry in {wait_ms} ms{WARY:#}")?;
             print_failure(out, failure)
         }
-        Moment::Failed(failed) => {
+        Occurrence::Failed(failed) => {
             write!(out, "{who}   {BAD}failed on route {}{BAD:#}", failed.route)?;
             print_failure(out, &failed.failure)
         }

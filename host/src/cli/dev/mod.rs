@@ -11,7 +11,7 @@ use tokio::signal::unix::SignalKind;
 
 use self::note::Note;
 use super::{Project, Succeeded, run::Run};
-use crate::broker::nats::Settings;
+use crate::adapters::nats::client::Settings;
 
 #[derive(clap::Args)]
 pub struct Dev {
@@ -25,7 +25,7 @@ impl Dev {
         let mut note = Note::claim(&project.dev_note())?;
         // Before anything serves, so that no event meets a stale module.
         let _rebuilding =
-            crate::own_task(rebuild::now_and_on_save(file.folder().join(&manifest.plugins_folder)).await?);
+            crate::task::spawn_owned(rebuild::now_and_on_save(file.folder().join(&manifest.plugins_folder)).await?);
         // Code that is being written must never meet a real server by accident, so only `--nats` can name one.
         let (settings, _server) = match project.nats {
             Some(_) => (project.settings(&file, &manifest)?, None),
