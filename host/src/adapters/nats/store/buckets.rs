@@ -1,7 +1,7 @@
 //! One plugin's reads and writes of KV buckets.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -220,21 +220,26 @@ impl State for Buckets {
         let api = self.connection.api().await?;
         let bucket = self.bucket(api, name).await.map_err(|error| from_api(name, error))?;
         let whole_tokens = &prefix[..prefix.rfind('.').map_or(0, |dot| dot + 1)];
-        // Before 2.10 a mirror refuses a filter that is wider than its origin's subjects, but accepts an empty one.
+        // Before 2.10 a mirror refuses a filter that is wider than its origin's subjects. It accepts an empty one, but
+        // then gives each key's whole history.
         let is_unfiltered = bucket.config.mirror.is_some() && !api.connection.raw.is_server_compatible(2, 10, 0);
         let filter = if is_unfiltered { String::new() } else { format!("{}{whole_tokens}>", bucket.prefix(name)) };
-        let mut keys = Vec::new();
+        let start = if is_unfiltered { Start::At(1) } else { Start::LastOfEachSubject };
+        let mut keys = BTreeSet::new();
         let take = |head: Post, _| {
-            let key = head.subject.splitn(3, '.').nth(2);
-            keys.extend(key.filter(|key| key.starts_with(prefix) && is_value(&head.headers)).map(str::to_owned));
+            if let Some(key) = head.subject.splitn(3, '.').nth(2).filter(|key| key.starts_with(prefix)) {
+                if is_value(&head.headers) {
+                    keys.insert(key.to_owned());
+                } else {
+                    keys.remove(key);
+                }
+            }
             keys.len() <= MAX_LISTED_KEYS
         };
         let stream = &bucket.config.name;
-        let scan = Scan { stream, filter: &filter, start: Start::LastOfEachSubject, with_payloads: false };
+        let scan = Scan { stream, filter: &filter, start, with_payloads: false };
         api.scan(scan, take).await.map_err(|error| from_api(name, error))?;
-        keys.sort_unstable();
-        keys.dedup();
-        Ok(keys)
+        Ok(keys.into_iter().collect())
     }
 }
 

@@ -45,16 +45,12 @@ pub(in crate::adapters::nats) async fn first(
     consumer: &str,
     key: &str,
 ) -> Result<Option<(Option<Job>, ParkedRecord)>, OpenError> {
-    let api = &client.api;
-    let stream = client.names.work_stream();
     let subject = |position| client.names.queue_subject(Queue::Parked { consumer, key, position });
     let front = subject(Position::Front);
-    let stored =
-        match absent_if(&[code::STREAM_NOT_FOUND], api.message(&stream, Which::Last(&front), Size::Small).await)? {
-            None => None,
-            Some(None) => api.message(&stream, Which::Next(&subject(Position::Back), 1), Size::Small).await?,
-            Some(retry) => retry,
-        };
+    let stored = match latest(client, &front).await? {
+        None => next(client, &subject(Position::Back), 1).await?,
+        retry => retry,
+    };
     let Some(stored) = stored else { return Ok(None) };
     let is_in_front = stored.post.subject == front;
     let (job, mut record) = open(client, stored).await?;
@@ -62,6 +58,21 @@ pub(in crate::adapters::nats) async fn first(
         record.front = job.clone().map(|job| (front, job));
     }
     Ok(Some((job, record)))
+}
+
+/// It does not ask for the subject's last message, since 2.9 finds none once a later one has been deleted.
+async fn latest(client: &Client, subject: &str) -> Result<Option<Stored>, ApiError> {
+    let mut latest: Option<Stored> = None;
+    while let Some(later) = next(client, subject, latest.as_ref().map_or(1, |known| known.sequence + 1)).await? {
+        latest = Some(later);
+    }
+    Ok(latest)
+}
+
+/// The first record on `subject` at sequence `from` or later.
+async fn next(client: &Client, subject: &str, from: u64) -> Result<Option<Stored>, ApiError> {
+    let read = client.api.message(&client.names.work_stream(), Which::Next(subject, from), Size::Small).await;
+    Ok(absent_if(&[code::STREAM_NOT_FOUND], read)?.flatten().filter(|stored| stored.sequence >= from))
 }
 
 async fn open(client: &Rc<Client>, stored: Stored) -> Result<(Option<Job>, ParkedRecord), OpenError> {
@@ -84,11 +95,9 @@ impl ParkedRecord {
     /// write of a former holder, and that one still owed.
     async fn delete_earlier_rounds(&self) -> Result<(), OpenError> {
         let Some((front, job)) = &self.front else { return Ok(()) };
-        let stream = self.client.names.work_stream();
         let mut from = 1;
-        while let read = self.client.api.message(&stream, Which::Next(front, from), Size::Small).await
-            && let Some(earlier) = absent_if(&[code::STREAM_NOT_FOUND], read)?.flatten()
-            && (from..self.sequence).contains(&earlier.sequence)
+        while let Some(earlier) = next(&self.client, front, from).await?
+            && earlier.sequence < self.sequence
         {
             from = earlier.sequence + 1;
             let (earlier_job, record) = open(&self.client, earlier).await?;
