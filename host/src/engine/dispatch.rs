@@ -58,16 +58,17 @@ pub async fn dispatch<T, F: Future<Output = ()>>(
                 }
                 return Poll::Ready(Pause::TimeIsUp);
             }
+            // Finishing and beginning take turns, so that what is begun gets the memory that has just been freed.
+            let mut has_finished_one = false;
             if !running.is_empty()
                 && let Poll::Ready(Some(spare)) = running.poll_next_unpin(cx)
             {
                 spares.push(spare);
-                continue;
+                has_finished_one = true;
             }
-            if has_ended || !room.is_there(cx) {
-                break;
-            }
-            match items.poll_next_unpin(cx) {
+            let next = if has_ended || !room.is_there(cx) { Poll::Pending } else { items.poll_next_unpin(cx) };
+            match next {
+                Poll::Pending if has_finished_one => {}
                 Poll::Ready(Some(None)) => {}
                 Poll::Ready(Some(Some(item))) => {
                     let mut boxed = spares.pop().unwrap_or_else(|| Box::pin(MaybeDone::Gone));
@@ -81,7 +82,7 @@ pub async fn dispatch<T, F: Future<Output = ()>>(
                 }
                 Poll::Ready(None) => has_ended = true,
                 Poll::Pending => {
-                    if let Some(pressure) = &mut pressure {
+                    if let Some(pressure) = pressure.as_mut().filter(|_| room.waiting.is_none()) {
                         pressure.note_lull();
                     }
                     break;

@@ -76,8 +76,12 @@ impl<B: Broker> Shard<B> {
     }
 
     async fn serve_within(&self, admission: Option<&Admission>, deliveries: impl Stream<Item = Delivery<B::Ack>>) {
-        let begin = |delivery| self.handle(self.receive(delivery), Parsed::default(), None);
-        dispatch(deliveries.map(Some), admission, &self.engine.clock, begin).await;
+        let received = deliveries.map(|mut delivery| {
+            self.receive(&mut delivery);
+            Some(delivery)
+        });
+        let begin = |delivery| self.handle(delivery, Parsed::default(), None);
+        dispatch(received, admission, &self.engine.clock, begin).await;
     }
 
     /// Opens stored sources and serves them until `stop`: by key and under a lease, if the route is ordered.
@@ -93,7 +97,7 @@ impl<B: Broker> Shard<B> {
         sources.close().await;
     }
 
-    pub(super) fn receive(&self, mut delivery: Delivery<B::Ack>) -> Delivery<B::Ack> {
+    pub(super) fn receive(&self, delivery: &mut Delivery<B::Ack>) {
         delivery.charge.mark_taken();
         match (&delivery.arrival, self.assignment.borrow().route()) {
             (Arrival::Stream, Some(route)) => route.stats().received.add(1),
@@ -101,7 +105,6 @@ impl<B: Broker> Shard<B> {
             // A core event is counted when it is heard, since it may be shed.
             _ => {}
         }
-        delivery
     }
 }
 

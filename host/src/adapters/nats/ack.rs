@@ -18,7 +18,7 @@ impl Ack for NatsAck {
     async fn ack(self, _: Committed) {
         match self {
             Self::Core => {}
-            Self::Consumer(handle) => Box::pin(handle.ack()).await,
+            Self::Consumer(handle) => handle.ack().await,
             Self::Parked(record) => drop(Box::pin(record.delete()).await),
         }
     }

@@ -19,8 +19,9 @@ use crate::task::Waiters;
 const FEWEST_ASKED: usize = 8;
 /// A source pulls once a quarter of its room is free, or room for this many.
 const WORTH_A_PULL: usize = 512;
-/// A source holds about as much as it gets through in this time, and leaves the rest to other hosts.
-const HORIZON: Duration = Duration::from_millis(250);
+/// A source holds about as much as it gets through in this time, and leaves the rest to other hosts. More would only
+/// wait here, and fall out of the processor's caches.
+const HORIZON: Duration = Duration::from_millis(40);
 
 /// The size of an event that has yet to be fetched. Those alone must not keep each other waiting.
 const HEAD_BYTES: usize = 1 << 10;

@@ -46,20 +46,23 @@ impl Settlement {
     }
 
     /// Acks, or naks a job that nothing could be done with.
-    pub(in crate::engine) async fn ack_or_nak<B: Broker>(
+    pub(in crate::engine) fn ack_or_nak<B: Broker>(
         self,
         engine: &Engine<B>,
         assignment: &Assignment,
         delivery: Delivery<B::Ack>,
         key: Option<KeyLock<'_, B::Ack>>,
-    ) {
+    ) -> impl Future<Output = ()> {
         count_handled(engine, assignment, &delivery);
-        // The charge outlives the ack, so that a source with an empty window has nothing in flight.
-        let Delivery { ack, charge: _charge, .. } = delivery;
-        match (key, self.0) {
-            (None, Fate::Untouched(due_ms)) => ack.nak(due_ms),
-            (None, _) => ack.ack(Committed(())).await,
-            (Some(key), fate) => Box::pin(ack_in_order(engine, assignment, ack, key, fate)).await,
+        let Delivery { ack, charge, .. } = delivery;
+        async move {
+            match (key, self.0) {
+                (None, Fate::Untouched(due_ms)) => ack.nak(due_ms),
+                (None, _) => ack.ack(Committed(())).await,
+                (Some(key), fate) => ack_in_order(engine, assignment, ack, key, fate).await,
+            }
+            // The charge outlives the ack, so that a source with an empty window has nothing in flight.
+            drop(charge);
         }
     }
 }

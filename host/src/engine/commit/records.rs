@@ -49,7 +49,7 @@ impl<'a, S: Store> RecordWrite<'a, S> {
     }
 
     /// It can fail only if it is to be tried at most once.
-    pub async fn write(self) -> Result<(), Refusal> {
+    pub async fn write(mut self) -> Result<(), Refusal> {
         if self.guarantee == Guarantee::AtLeastOnce {
             self.write_at_least_once().await;
             return Ok(());
@@ -70,7 +70,7 @@ impl<'a, S: Store> RecordWrite<'a, S> {
     }
 
     /// Returns false if the store is still full at the steady time `deadline`. It waits out any other obstacle.
-    pub async fn write_if_room_by(self, deadline: Duration) -> bool {
+    pub async fn write_if_room_by(mut self, deadline: Duration) -> bool {
         let mut backoff = Backoff::default();
         let mut hindrance = Hindrance::default();
         while let Err(unaccepted) = self.try_once().await {
@@ -90,17 +90,23 @@ impl<'a, S: Store> RecordWrite<'a, S> {
         true
     }
 
+    async fn try_once(&mut self) -> Result<(), Box<Unaccepted>> {
+        if !self.encoded.parts.is_empty() {
+            return Box::pin(self.try_in_parts()).await;
+        }
+        // The store gives back what it does not accept, so no copy has to wait here.
+        let head = std::mem::take(&mut self.encoded.head);
+        let written = self.store.write(vec![head], self.queue, self.guarantee).await;
+        written.inspect_err(|unaccepted| self.encoded.head = unaccepted.posts[0].clone())
+    }
+
     /// A large record is split into parts, and a head that points to them. Every try sends the parts too, because a
     /// store may sweep away parts that have long had no head.
-    async fn try_once(&self) -> Result<(), Box<Unaccepted>> {
+    async fn try_in_parts(&self) -> Result<(), Box<Unaccepted>> {
         let Encoded { parts, head } = &self.encoded;
-        let write_head = async || self.store.write(vec![head.clone()], self.queue, self.guarantee).await;
-        if parts.is_empty() {
-            return write_head().await;
-        }
         let write_all = async {
             self.store.write(parts.clone(), self.queue, self.guarantee).await?;
-            write_head().await
+            self.store.write(vec![head.clone()], self.queue, self.guarantee).await
         };
         tokio::select! {
             biased;
@@ -108,7 +114,7 @@ impl<'a, S: Store> RecordWrite<'a, S> {
                 let why = "no answer came in time".to_owned();
                 Err(Box::new(Unaccepted { posts: vec![head.clone()], why, stream: None, outlook: Outlook::Later }))
             }
-            written = Box::pin(write_all) => written,
+            written = write_all => written,
         }
     }
 }

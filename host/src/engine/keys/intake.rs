@@ -86,8 +86,8 @@ impl<'a, B: Broker> Intake<'a, B> {
         if driver.keys.lanes.borrow().keys() >= MOST_KEYS {
             return Poll::Pending;
         }
-        let Some(delivery) = ready!(self.sources.poll_next_unpin(cx)) else { return Poll::Pending };
-        let delivery = driver.shard.receive(delivery);
+        let Some(mut delivery) = ready!(self.sources.poll_next_unpin(cx)) else { return Poll::Pending };
+        driver.shard.receive(&mut delivery);
         let assignment = driver.shard.assignment();
         let Some(route) = assignment.route().filter(|_| delivery.flaw.is_none()) else {
             return Poll::Ready(Some(Work::Handle(None, Box::new(Waiting { delivery, parsed: Parsed::default() }))));

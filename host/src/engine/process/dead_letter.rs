@@ -72,6 +72,7 @@ fn failed_at(route: RouteRef<'_>, step: String, attempts: u32, failure: Failure)
 
 impl<'a, B: Broker> Process<'a, B> {
     /// A requester is told of the first failure, and then nothing is kept.
+    #[cold]
     pub(super) fn give_up(&self, dead_letters: Vec<DeadLetter<'a>>) -> Ending<'a> {
         let mut ending = Ending::default();
         ending.effects.reply = dead_letters.first().and_then(|first| self.error_reply(first)).map(Box::new);

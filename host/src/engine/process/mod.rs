@@ -88,7 +88,7 @@ impl<'a, B: Broker> Process<'a, B> {
     /// The reply is sent only if nothing has failed for good.
     fn conclude(
         &self,
-        walked: impl Iterator<Item = Walked<'a>>,
+        walked: impl IntoIterator<Item = Walked<'a>>,
         mut waiting: Vec<Branch>,
         mut dead_letters: Vec<DeadLetter<'a>>,
     ) -> Ending<'a> {

@@ -121,6 +121,7 @@ impl<'a, B: Broker> Process<'a, B> {
         Plan::Walk { starts, rest }
     }
 
+    #[cold]
     fn plan_resuming(&self, top: &'a RouteConfig, branches: &[Branch]) -> Plan<'a> {
         let now_ms = self.engine.clock.now_ms();
         let subscription = top.subscription();
@@ -155,6 +156,7 @@ impl<'a, B: Broker> Process<'a, B> {
     }
 
     /// For a record of a top-level route that this host's manifest has not had since `since_ms`.
+    #[cold]
     fn plan_without_route(&self, consumer: &str, since_ms: u64) -> Plan<'a> {
         if let Some(later_ms) = hand_back_until(self.job.due_ms(), since_ms, self.engine.clock.now_ms()) {
             return Plan::NotBefore(later_ms);
@@ -179,6 +181,7 @@ impl<'a, B: Broker> Process<'a, B> {
 }
 
 /// Fails an event that cannot even be matched.
+#[cold]
 fn unreadable<'a>(top: &'a RouteConfig, why: &str) -> Plan<'a> {
     let route = RouteRef { top, route: &top.subscription().route };
     Plan::failing(vec![DeadLetter::new(route, *Failure::new(Kind::Unreadable, why), Task::default())])

@@ -71,6 +71,7 @@ impl<'a> Step<'a> {
     }
 
     /// Names the step as the cause of a failure that the host found in its outputs.
+    #[cold]
     fn blame(&self, mut failure: Box<Failure>) -> Box<Failure> {
         if let Some((route, plugin)) = self.callee() {
             let loaded = route.top.snapshot().plugins[plugin.index].as_ref();
@@ -168,6 +169,7 @@ impl<B: Broker> Process<'_, B> {
     }
 
     /// The event as an `on_error` handler sees it.
+    #[cold]
     fn event_with(&self, failed: &Failed) -> Arc<Event> {
         let mut event = Event::clone(&self.job.event);
         let told = failed.headers(&event, MAX_TOLD_BYTES);

@@ -1,8 +1,6 @@
 //! Takes a job through one route's stages in order, as far as they succeed.
 
-use std::{future::poll_fn, pin::pin, task::Poll};
-
-use futures_util::future::{join_all, maybe_done};
+use futures_util::future::join_all;
 use sandpost_core::{
     event::Post,
     outcome::Failure,
@@ -53,6 +51,7 @@ impl<'a, B: Broker> Process<'a, B> {
         }
     }
 
+    #[cold]
     fn stall(&self, walk: &mut Walk<'_>, route: RouteRef<'_>, index: usize, failure: Box<Failure>) {
         let now_ms = self.engine.clock.now_ms();
         if let Some(wait_ms) = walk.fail(index, failure.clone(), now_ms, &mut fastrand::Rng::new()) {
@@ -63,24 +62,15 @@ impl<'a, B: Broker> Process<'a, B> {
     }
 }
 
-/// Runs `work` on all items at once, and gives the results in the items' order. Only items after the first allocate.
+/// Runs `work` on all items at once, and gives the results in the items' order. A lone item allocates nothing.
 pub async fn side_by_side<T, F: Future>(
-    items: SmallVec<[T; 1]>,
+    mut items: SmallVec<[T; 1]>,
     work: impl Fn(T) -> F,
-) -> impl Iterator<Item = F::Output> {
-    let mut items = items.into_iter();
-    let Some(first) = items.next() else { return None.into_iter().chain(Vec::new()) };
-    let mut first = pin!(work(first));
-    let mut first_result = None;
-    let mut others = pin!(maybe_done(join_all(items.map(&work))));
-    poll_fn(|cx| {
-        if first_result.is_none()
-            && let Poll::Ready(result) = first.as_mut().poll(cx)
-        {
-            first_result = Some(result);
-        }
-        if others.as_mut().poll(cx).is_ready() && first_result.is_some() { Poll::Ready(()) } else { Poll::Pending }
-    })
-    .await;
-    first_result.into_iter().chain(others.take_output().unwrap_or_default())
+) -> SmallVec<[F::Output; 1]> {
+    if items.len() == 1
+        && let Some(only) = items.pop()
+    {
+        return SmallVec::from_buf([work(only).await]);
+    }
+    Box::pin(join_all(items.into_iter().map(work))).await.into()
 }

@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_nats::{Event, Message, ServerError, Statistics, Subject, Subscriber, connection::State};
+use async_nats::{
+    Event, Message, ServerError, Statistics, Subject, Subscriber, client::traits::Publisher, connection::State,
+    message::OutboundMessage,
+};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use sandpost_core::{event::Post, ids, text::quoted};
@@ -162,13 +165,10 @@ impl Connection {
 
     /// The future is large, so a caller that goes on to wait for the server boxes it to keep its own future small.
     pub async fn publish(&self, post: Post, reply: Option<Subject>) -> Result<(), ConnectionError> {
-        let client = &self.raw;
-        let headers = wire::to_header_map(post.headers).ok_or_else(bad_header)?;
-        match reply {
-            Some(reply) => client.publish_with_reply_and_headers(post.subject, reply, headers, post.payload).await,
-            None => client.publish_with_headers(post.subject, headers, post.payload).await,
-        }
-        .map_err(unsendable)
+        let Post { subject, headers, payload } = post;
+        let headers = Some(wire::to_header_map(headers).ok_or_else(bad_header)?);
+        let message = OutboundMessage { subject: subject.into(), reply, headers, payload };
+        self.raw.publish_message(message).await.map_err(unsendable)
     }
 
     /// Sends a request, and returns the means to wait for its answer.

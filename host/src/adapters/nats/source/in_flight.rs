@@ -163,7 +163,7 @@ impl AckHandle {
                 timeout(CONFIRMATION_TIMEOUT, answers).await.unwrap_or(Err(ConnectionError::Timeout)).map(drop)
             });
         // If it cannot be sent, the lack of an answer says so.
-        let _ = Box::pin(connection.raw.publish_with_reply(subject, reply, Bytes::new())).await;
+        let _ = connection.raw.publish_with_reply(subject, reply, Bytes::new()).await;
         if let Err(error) = verdict.await {
             return Err(self.explain(error));
         }

@@ -110,20 +110,20 @@ impl Listener {
         let listen = async {
             loop {
                 tokio::select! {
-                                    biased;
-                                    Some(first) = subscriber.next() => {
-                                        // Those that have arrived together share one reading of the clock.
-                                        let arrived = now();
-                                        filter.pass_on(first, arrived, &mut hear);
-                                        for message in connection::arrived(&mut subscriber) {
-                filter.pass_on(message, arrived, &mut hear);
+                    biased;
+                    Some(first) = subscriber.next() => {
+                        // Those that have arrived together share one reading of the clock.
+                        let arrived = now();
+                        filter.pass_on(first, arrived, &mut hear);
+                        for message in connection::arrived(&mut subscriber) {
+                            filter.pass_on(message, arrived, &mut hear);
+                        }
+                    }
+                    _ = refusals.changed() => {
+                        subscriber = Box::pin(subscribe_again(&connection, &filter.subject, &group)).await;
+                        refusals.mark_unchanged();
+                    }
                 }
-                                    }
-                                    _ = refusals.changed() => {
-                                        subscriber = Box::pin(subscribe_again(&connection, &filter.subject, &group)).await;
-                                        refusals.mark_unchanged();
-                                    }
-                                }
             }
         };
         stop.run_until_cancelled(listen).await;
