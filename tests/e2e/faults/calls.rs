@@ -25,7 +25,7 @@ pub struct Call {
 /// What lets an event that has had its turn be called again, alone.
 #[derive(Clone, Copy)]
 pub enum Exception {
-    /// It may lose any ack that it had confirmed.
+    /// It may lose any ack that it had confirmed. An event behind a retry is parked and acked before its first call.
     ServerKilled,
     /// It sends failed events to the end of their keys' lines.
     FailedRetry,
@@ -44,6 +44,8 @@ struct Line<'a> {
     events: Vec<&'a SentEvent>,
     /// The position after that of the latest call, leaving aside those that an exception covers.
     next: usize,
+    /// The index of the first call for an event that can be retried. From then on, events can be parked.
+    parks_from: Option<usize>,
 }
 
 pub fn check(sent: &[SentEvent], history: &History) -> Vec<Breach> {
@@ -52,11 +54,11 @@ pub fn check(sent: &[SentEvent], history: &History) -> Vec<Breach> {
     let mut breaches = Vec::new();
     for (now, call) in history.calls.iter().enumerate() {
         let event = &sent[call.number];
-        let is_excepted = |event: &SentEvent| history.excepts(event, first_calls[event.number], now);
+        let line = lines.get_mut(&event.key.expect("only events with a key report their calls")).unwrap();
+        let is_excepted = |event: &SentEvent| history.excepts(event, first_calls[event.number], line.parks_from, now);
         if is_excepted(event) {
             continue;
         }
-        let line = lines.get_mut(&event.key.expect("only events with a key report their calls")).unwrap();
         let position = line.events.partition_point(|earlier| earlier.sequence < event.sequence);
         let skipped = line.events.get(line.next..position).unwrap_or_default();
         if !skipped.iter().copied().all(is_excepted) {
@@ -64,9 +66,13 @@ pub fn check(sent: &[SentEvent], history: &History) -> Vec<Breach> {
         }
         line.next = position + 1;
         first_calls[event.number].get_or_insert(now);
+        if !matches!(event.fate, Fate::Passes) {
+            line.parks_from.get_or_insert(now);
+        }
     }
-    let is_excepted = |event: &SentEvent| history.excepts(event, first_calls[event.number], history.calls.len());
+    let end = history.calls.len();
     for line in lines.values() {
+        let is_excepted = |event: &SentEvent| history.excepts(event, first_calls[event.number], line.parks_from, end);
         if !line.events[line.next..].iter().copied().all(is_excepted) {
             breaches.push(Breach::NotCalledLast(line.events.last().unwrap().number));
         }
@@ -87,14 +93,14 @@ pub fn describe_around(event: &SentEvent, sent: &[SentEvent], history: &History)
 
 impl History {
     /// Whether, at the call with index `now`, an event may be called out of its place or be passed over.
-    fn excepts(&self, event: &SentEvent, first_call: Option<usize>, now: usize) -> bool {
+    fn excepts(&self, event: &SentEvent, first_call: Option<usize>, parks_from: Option<usize>, now: usize) -> bool {
         let Some(first_call) = first_call else { return false };
         self.exceptions.iter().any(|(exception, during)| {
             let applies = match exception {
-                Exception::ServerKilled => true,
-                Exception::FailedRetry => event.fate.may_fail_for_good(),
+                Exception::ServerKilled => first_call.min(parks_from.unwrap_or(first_call)) < during.end,
+                Exception::FailedRetry => event.fate.may_fail_for_good() && first_call < during.end,
             };
-            applies && first_call < during.end && during.start <= now
+            applies && during.start <= now
         })
     }
 }
@@ -131,10 +137,11 @@ fn the_checker_lets_a_key_repeat_its_latest_events_and_no_old_one_alone() {
 }
 
 #[test]
-fn a_killed_server_excuses_only_later_repeats_of_earlier_calls() {
+fn a_killed_server_excuses_only_later_repeats_of_what_it_can_have_had_an_ack_for() {
     let killed_after = |calls| [(Exception::ServerKilled, calls..calls)];
     assert_eq!(verdict(&[0, 1, 2, 3, 0], &killed_after(2)), []);
-    assert_eq!(verdict(&[0, 1, 2, 3, 2], &killed_after(2)), [Breach::NotCalledLast(3)]);
+    assert_eq!(verdict(&[0, 1, 2, 3, 2], &killed_after(2)), []);
+    assert_eq!(verdict(&[0, 1, 2, 3, 2], &killed_after(1)), [Breach::NotCalledLast(3)]);
     assert_eq!(verdict(&[0, 1, 3], &killed_after(2)), [Breach::CalledTooSoon(3)]);
     assert_eq!(verdict(&[0, 1, 2, 0, 3], &killed_after(5)), [Breach::CalledTooSoon(3)]);
 }
