@@ -86,7 +86,9 @@ async fn send_and_await(stage: &Stage<'_>, hostile: Hostile, frame: &str) {
                 state.last_sequence == EVENTS as u64 && state.messages == 0
             };
             until("the hostile events to be settled", is_settled).await;
-            let failed = stage.bus.count("bench-failed").await;
+            // A large entry is stored as parts and a head.
+            let stored = stage.bus.read("bench-failed").await;
+            let failed = stored.iter().filter(|message| !message.subject.contains(".failed-parts.")).count();
             assert_eq!(failed, if is_unreadable { EVENTS } else { 0 }, "entries in the failed queue");
         }
     }
